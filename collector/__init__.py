@@ -1,0 +1,1 @@
+"""Configuration, the component registry and the pipelines."""

@@ -1,0 +1,1 @@
+"""Records and the rules about them. Nothing here does I/O."""

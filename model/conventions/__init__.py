@@ -1,0 +1,1 @@
+"""Reads each framework's attributes into facts and messages."""

@@ -1,0 +1,1 @@
+"""Sends recorded turns to a registered agent and compares the answers."""

@@ -1,0 +1,1 @@
+"""The default trace store: one DuckDB file."""

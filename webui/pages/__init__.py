@@ -1,0 +1,1 @@
+"""The viewer: one module, with one blueprint, per page."""
