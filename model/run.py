@@ -1,9 +1,9 @@
 """A run: the summary of one trace, as `summary.summarize` derives it from the trace's records."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from spanreel.model.batch import RunKey
-from spanreel.model.facts import to_micros
+from spanreel.model.facts import Flaw, to_micros
 from spanreel.model.values import Attributes
 
 INCOMPLETE_AFTER_NS = 5 * 60 * 10**9
@@ -46,6 +46,27 @@ class FailureEvidence(Struct, gc=False):
     span_name: str | None = None
 
 
+class Wording(Struct, gc=False, omit_defaults=True):
+    """Where a run's words came from and how far they can be trusted. It holds no content."""
+
+    user_span_id: str | None = None
+    user_flaw: Flaw | None = None
+    response_span_id: str | None = None
+    response_flaw: Flaw | None = None
+    rival_responses: bool = False
+    """Two different responses have an equal claim to be the final one."""
+    earlier: int = 0
+    """How many user messages the first model call shows before this run's."""
+    continues: bool = False
+    """The first model call takes up a turn that was already under way."""
+    awaits_tools: bool = False
+    """The last model call asked for tools, and nothing answered the user."""
+    bare: bool = False
+    """Nothing wraps the model calls."""
+    several_turns: bool = False
+    """The last model call answers a later user message than the first one does."""
+
+
 class Run(Struct, gc=False, kw_only=True, omit_defaults=True):
     id: str
     project_id: str
@@ -80,6 +101,15 @@ class Run(Struct, gc=False, kw_only=True, omit_defaults=True):
     """Model calls that succeeded and reported no usage."""
     user_text: str | None = None
     response_text: str | None = None
+    response_parts: list[str] = []
+    """Empty unless the response has several text parts. `response` gives them in either case."""
+    history: list[str] = []
+    """The last few user messages that the first model call shows before this run's, oldest first."""
+    wording: Wording = field(default_factory=Wording)
+    turn_number: int | None = None
+    other_person_ids: list[str] = []
+    """Person ids in the run besides `person_id`."""
+    content_withheld: bool = False
     calls: list[Call] = []
     tools: list[ToolUse] = []
     labels: list[str] = []
@@ -104,6 +134,10 @@ class Run(Struct, gc=False, kw_only=True, omit_defaults=True):
         return to_micros(self.cost_picos)
 
     @property
+    def response(self) -> list[str]:
+        return self.response_parts or ([] if self.response_text is None else [self.response_text])
+
+    @property
     def failed(self) -> bool:
         return self.status not in NOT_FAILED
 
@@ -116,3 +150,51 @@ class Run(Struct, gc=False, kw_only=True, omit_defaults=True):
         if self.status == "running" and now_ns - self.last_heard_ns > INCOMPLETE_AFTER_NS:
             return "incomplete"
         return self.status
+
+
+SAFE_RUN_FIELDS = (
+    "id",
+    "project_id",
+    "name",
+    "status",
+    "failure_tag",
+    "failure_evidence",
+    "task_id",
+    "task_fingerprint",
+    "source_session_id",
+    "agent_name",
+    "model",
+    "session_key",
+    "person_id",
+    "start_ns",
+    "end_ns",
+    "duration_ms",
+    "span_count",
+    "event_count",
+    "llm_calls",
+    "tool_calls",
+    "input_tokens",
+    "output_tokens",
+    "total_tokens",
+    "cache_read_tokens",
+    "cache_write_tokens",
+    "reasoning_tokens",
+    "cost_picos",
+    "unpriced_calls",
+    "unmetered_calls",
+    "wording",
+    "turn_number",
+    "other_person_ids",
+    "content_withheld",
+    "calls",
+    "tools",
+    "labels",
+    "declared",
+    "generated_root",
+    "pinned",
+    "imported",
+    "copy_of",
+    "created_ns",
+    "updated_ns",
+)
+"""The fields that hold no content. Withholding keeps only these."""

@@ -1,0 +1,162 @@
+"""Finds what the user said in a run, and the final response, among the prompts and replies of its spans."""
+
+from spanreel.model.batch import Span
+from spanreel.model.calls import Reports
+from spanreel.model.facts import Facts, Prompt, Reply
+from spanreel.model.run import Run
+from spanreel.model.tree import Nearest, ancestors, end_of, has_failed
+
+
+def find_words(
+    run: Run,
+    declared: list[Facts],
+    roots: list[Span],
+    model_spans: list[Span],
+    calls: list[Reports],
+    by_id: dict[str, Span],
+) -> None:
+    """Fills a run's texts and `wording`. Its status, session and person must be known."""
+    first = _first_prompted(model_spans, by_id)
+    root = roots[0] if roots else None
+    run.wording.bare = bool(model_spans) and all(span.facts.role == "llm" for span in roots)
+    source = _find_user_text(run, root, first, by_id)
+    for facts in declared:
+        if facts.prompt and facts.prompt.text is not None:
+            run.user_text, source = facts.prompt.text, None
+            run.wording.user_span_id, run.wording.user_flaw = None, facts.prompt.flaw
+
+    last, rivals = _last_replying(model_spans, calls)
+    if source is not None and source is first and last is not None:
+        run.wording.several_turns = _moves_on(source.facts.prompt, last.facts.prompt)
+    if run.failed:
+        return
+    for facts in reversed(declared):
+        if facts.reply and facts.reply.parts:
+            return _set_response(run, facts.reply, None)
+    _find_response(run, roots, last, rivals, by_id)
+
+
+def _first_prompted(model_spans: list[Span], by_id: dict[str, Span]) -> Span | None:
+    """The first model call that records its input. What a tool asks a model is not the user's."""
+    in_tool = Nearest(by_id, lambda span: span.facts.role == "tool")
+    return next((span for span in model_spans if span.facts.prompt and not in_tool.above(span)), None)
+
+
+def _find_user_text(run: Run, root: Span | None, first: Span | None, by_id: dict[str, Span]) -> Span | None:
+    sent = first.facts.prompt if first else None
+    if first is not None:
+        line = [first, *ancestors(first, by_id)]
+        if root is not None and line[-1] is not root and root.facts.role != "llm":
+            line.append(root)
+        line.reverse()
+    else:
+        agents = [span for span in by_id.values() if span.facts.role == "agent" and span.facts.prompt]
+        line = [root] if root else []
+        line += sorted(agents, key=lambda span: (span.start_ns, -end_of(span), span.id))[:1]
+
+    wording, source = run.wording, None
+    for span in line:
+        prompt = span.facts.prompt
+        if prompt is None:
+            continue
+        if prompt.form == "arguments":
+            text = _the_argument(prompt.arguments, sent, run)
+        elif span is root or span is first or span.facts.role == "agent" or _was_sent(prompt.text, sent):
+            text = prompt.text
+        else:
+            continue
+        wording.user_flaw = prompt.flaw or wording.user_flaw
+        # An outer message without words is still the user's message, and no inner one stands in for it.
+        if text is not None or prompt.flaw in ("no_text", "elided"):
+            run.user_text, wording.user_span_id, wording.user_flaw, source = text, span.id, prompt.flaw, span
+            break
+
+    outer = source.facts.prompt if source else None
+    # A model call that is shown no history, such as a guard's, says less than an agent span that has it.
+    witness = outer if outer and (sent is None or (outer.earlier and not sent.earlier)) else sent
+    if witness is not None:
+        run.history, wording.earlier, wording.continues = witness.history, witness.earlier, witness.continues
+    return source
+
+
+def _was_sent(text: str | None, sent: Prompt | None) -> bool:
+    return bool(text and sent and sent.text and text in sent.text)
+
+
+def _the_argument(arguments: list[str], sent: Prompt | None, run: Run) -> str | None:
+    ids = (run.session_key, run.person_id, *run.other_person_ids)
+    found = {text for text in arguments if text not in ids and _was_sent(text, sent)}
+    return found.pop() if len(found) == 1 else None
+
+
+def _moves_on(first: Prompt | None, last: Prompt | None) -> bool:
+    if first is None or last is None or last.earlier <= first.earlier:
+        return False
+    # ReAct agents feed tool results back as user messages that begin with this word.
+    if (last.text or "").startswith("Observation:"):
+        return False
+    return first.text in last.history or len(last.history) < last.earlier - first.earlier
+
+
+def _last_replying(model_spans: list[Span], calls: list[Reports]) -> tuple[Span | None, bool]:
+    """The span with the reply of the last model call to finish, and whether another ties with it."""
+    replying = [span for span in model_spans if span.facts.reply]
+    if not replying:
+        return None, False
+    last = replying[0] if len(replying) == 1 else max(replying, key=lambda span: (end_of(span), span.id))
+    end = end_of(last)
+    for reports in calls:
+        # A later call whose reply was not recorded has the last word. An embedding has none to record.
+        later = reports[0].start_ns >= last.start_ns and end_of(reports[0]) > end
+        if later and not any(span is last or _is_embedding(span) for span in reports):
+            return None, False
+    return last, any(end_of(span) == end and span.facts.reply != last.facts.reply for span in replying)
+
+
+def _is_embedding(span: Span) -> bool:
+    usage = span.facts.usage
+    return not usage.output if usage else "embed" in span.name.lower()
+
+
+def _find_response(
+    run: Run, roots: list[Span], last: Span | None, rivals: bool, by_id: dict[str, Span]
+) -> None:
+    answering = [span for span in roots if span.facts.role != "llm" and _answers(span)]
+    if not answering and last is not None and _answers(last):
+        answering = [last]
+    elif not answering:
+        # An agent may answer through a tool, and then only its own span has the words.
+        inside = ancestors(last, by_id) if last else by_id.values()
+        answering, rivals = [span for span in inside if span.facts.role == "agent" and _answers(span)], False
+    else:
+        rivals = False
+    if not answering:
+        reply = last.facts.reply if last else None
+        run.wording.awaits_tools = bool(reply and reply.calls_tools)
+        flaws = [span.facts.reply.flaw for span in (last, *roots) if span and span.facts.reply]
+        run.wording.response_flaw = next(filter(None, flaws), None)
+        if reply is not None and not reply.calls_tools:
+            run.wording.response_flaw = run.wording.response_flaw or "no_text"
+        return
+    span = max(answering, key=lambda span: (end_of(span), span.id))
+    if span.facts.reply is not None:
+        _set_response(run, span.facts.reply, span.id)
+    run.wording.rival_responses |= rivals or any(
+        end_of(other) == end_of(span) and other.facts.reply != span.facts.reply for other in answering
+    )
+
+
+def _answers(span: Span) -> bool:
+    reply = span.facts.reply
+    return reply is not None and bool(reply.parts) and not reply.calls_tools and not has_failed(span)
+
+
+def _set_response(run: Run, reply: Reply, span_id: str | None) -> None:
+    run.response_text = "".join(reply.parts)
+    run.response_parts = reply.parts if len(reply.parts) > 1 else []
+    wording = run.wording
+    wording.response_span_id, wording.response_flaw, wording.rival_responses = (
+        span_id,
+        reply.flaw,
+        reply.rivals,
+    )
