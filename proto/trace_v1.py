@@ -9,9 +9,9 @@ from typing import Any
 from msgspec import structs
 
 from spanreel.model.batch import DEFAULT_PROJECT, GENERATED_ROOT_ID, Batch, Declaration, LooseEvent, Pin
+from spanreel.model.declared import merge_declarations
 from spanreel.model.errors import BadInput
 from spanreel.proto.trace_v1_records import (
-    DECLARED_COUNTS,
     DECLARED_TEXT,
     RunRecords,
     digest_id,
@@ -152,7 +152,7 @@ class _ExportedRun(RunRecords):
         self._lines = dict.fromkeys(_RECORD_TYPES, 0)
         derived = set(run.derived or ()) & set(WireRun.__struct_fields__)
         derived |= {name.replace("_ns", "_at") for name in derived}
-        declared = structs.replace(run, **dict.fromkeys(derived))
+        declared = structs.replace(run, **dict.fromkeys(derived)) if run.native else WireRun()
         self._shown = self.declaration(declared, native=run.native, imported=True, copy_of=run.copy_of)
         self.clock_ns = self._shown.start_ns or now_ns
         if run.pinned:
@@ -164,10 +164,8 @@ class _ExportedRun(RunRecords):
     def add_line(self, number: int, line: dict[str, Any]) -> None:
         record_type = line["record_type"]
         shape, add = _RECORD_TYPES[record_type]
-        try:
+        with _on_line(number):
             add(self, checked(line, shape, record_type), self._lines[record_type])
-        except BadInput as error:
-            raise BadInput(f"Line {number}: {error}") from None
         self._lines[record_type] += 1
 
     def add_event(self, wire: WireEvent, position: int) -> None:
@@ -208,12 +206,12 @@ _LINE_TYPES = ("run", *_RECORD_TYPES)
 
 
 def _apply_edits(shown: Declaration, declarations: list[Declaration]) -> None:
-    """Lets a declared value that was changed in the file's `run` win over the declaration it came from."""
-    for name in (*DECLARED_TEXT, *DECLARED_COUNTS):
-        value = getattr(shown, name)
-        source = next((record for record in reversed(declarations) if getattr(record, name)), None)
-        if value and source and (name, value) != ("status", "incomplete"):
-            setattr(source, name, value)
+    """Lets a declared text that was changed in the file's `run` win over the declaration it came from."""
+    declared = merge_declarations(declarations)
+    for name in DECLARED_TEXT:
+        value, original = getattr(shown, name), getattr(declared, name)
+        if value and original and value != original and (original, value) != ("running", "incomplete"):
+            setattr(declarations[-1], name, value)
 
 
 def _lift_attributes(run: WireRun) -> None:
