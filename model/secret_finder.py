@@ -1,0 +1,322 @@
+"""Finds and masks the secrets in one text, and picks out of many items the few that may hold one."""
+
+import re
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import msgspec
+import re2
+
+from spanreel.model.errors import ConfigError
+from spanreel.model.escapes import Unescaped, through_escapes
+from spanreel.model.named_secrets import FORMS, LABEL, named_secrets
+from spanreel.model.secrets import NAME_LENGTH, SENSITIVE_KEY, Rule, marker, words_of
+from spanreel.model.values import BYTES_KEY
+
+HASH_PREFIX = "hashed_"
+HASH = f"{HASH_PREFIX}[0-9a-f]{{32}}"
+
+UNREADABLE = "unreadable"
+"""The rule that masks a whole text when it can't be shown to be clean."""
+
+_MAX_LEVELS = 32
+_MAX_ROUNDS = 4
+_LEAF = re.compile(rb'"((?:[^"\\]++|\\.)*+)"(\s*+:)?|(-?\d[\d.eE+-]*+)')
+_JSON_START = re.compile(rb'\s*+[\[{"]')
+_LAST_NAME = re.compile(rb"([A-Za-z][\w.-]*+)[^A-Za-z0-9]{0,6}\Z")
+_COUNTS_OR_IDENTIFIES = re.compile(
+    r"(?:^|_)(?:ids?|uid|order|invoice|tracking|ticket|reference|ref|serial|seed|nonce|hash|time|timestamp|ts|at"
+    r"|ns|us|nanos?|micros|count|size|bytes|offset|imei)(?:_(?:number|no|is))?$"
+)
+_encoder = msgspec.json.Encoder()
+_json = msgspec.json.Decoder(msgspec.Raw)
+
+
+class Finding(NamedTuple):
+    start: int
+    end: int
+    rule: str
+    quote: bytes = b""
+    replacement: bytes | None = None
+    """Takes the place of the marker."""
+
+
+class Identities(NamedTuple):
+    """The session and person ids of one record, each with what it is stored as."""
+
+    stored: Mapping[bytes, bytes]
+    names: re.Pattern[str]
+    """Matches the words of a name under which such a value stands as the id, and not as something said."""
+
+    def at(self, name: str, value: bytes) -> bytes | None:
+        return self.stored[value] if value in self.stored and self.names.search(words_of(name)) else None
+
+
+def _options(*, binary: bool, by_line: bool = False) -> Any:
+    options = re2.Options()
+    options.log_errors = False
+    options.never_nl = options.never_capture = by_line
+    # Only the states that traffic reaches take memory. Past this RE2 would fall back to a slower engine.
+    options.max_mem = 64 << 20 if by_line else 16 << 20
+    if binary:
+        options.encoding = re2.Options.Encoding.LATIN1
+    return options
+
+
+def compile_pattern(pattern: str, where: str) -> Any:
+    """A user's RE2 pattern. The error names the setting, since the pattern may spell out a secret."""
+    try:
+        return re2.compile(pattern.encode(), _options(binary=False))
+    except re2.error as error:
+        problem = error.args[0].decode(errors="replace").partition(":")[0]
+        raise ConfigError(
+            f"{where}: not a valid pattern ({problem}). Use RE2 syntax, which has no look-around or "
+            "back-references."
+        ) from None
+
+
+class SecretFinder:
+    def __init__(
+        self,
+        rules: Sequence[Rule],
+        patterns: Mapping[str, str],
+        allow: Sequence[str],
+        keep: frozenset[str],
+        hint: str | None,
+    ) -> None:
+        self._rules, self._keep, self._hint, self._sources = rules, keep, hint, patterns
+        self._allow = [compile_pattern(pattern, f"allow[{index}]") for index, pattern in enumerate(allow)]
+        self._own = {name: compile_pattern(pattern, f"patterns.{name}") for name, pattern in patterns.items()}
+        for name, pattern in self._own.items():
+            if not re.fullmatch(r"[A-Za-z][\w-]{0,63}", name, re.A):
+                raise ConfigError(
+                    "patterns: a rule's name is a letter, then letters, digits, _ or -. Rename it."
+                )
+            if pattern.fullmatch(b""):
+                raise ConfigError(f"patterns.{name}: it matches empty text. Make it need a character.")
+        names = "|".join({*(rule.name for rule in rules), *patterns, SENSITIVE_KEY, UNREADABLE})
+        self._masked = re.compile(rf"\[REDACTED:(?:{names})\]|{HASH}".encode())
+        self._plain = [*map(_plain_pattern, rules), *(form.encode() for form in FORMS)]
+        self._compiled: dict[int, Any] = {}
+
+    @cached_property
+    def _gates(self) -> list[Any]:
+        """Match the JSON of anything that holds a secret. Users' patterns can't slow the built-in scan."""
+        shapes = [f"{rule.before}(?:{rule.pattern})(?:{rule.after})" for rule in self._rules]
+        built_in = [through_escapes(pattern) for pattern in (*shapes, *FORMS, LABEL)]
+        built_in += [re2.escape(f'"{BYTES_KEY}"'), *filter(None, [self._hint])]
+        gates = [re2.compile(_any_of(built_in), _options(binary=True, by_line=True))]
+        if self._sources:
+            own = _any_of([through_escapes(pattern) for pattern in self._sources.values()])
+            try:
+                gates.append(re2.compile(own, _options(binary=False, by_line=True)))
+            except re2.error:  # Too large once widened, so everything gets the close look.
+                gates.append(re2.compile(b"."))
+        return gates
+
+    @cached_property
+    def _which(self) -> Any:
+        which = re2.Set.SearchSet(_options(binary=True))
+        for pattern in self._plain:
+            which.Add(pattern)
+        which.Compile()
+        return which
+
+    def suspects(self, items: Sequence[Any]) -> Sequence[int]:
+        """The places of the items that may hold a secret, found with one RE2 call for each and one more."""
+        try:
+            lines = _encoder.encode_lines(items)
+        except (UnicodeError, TypeError, RecursionError):
+            return range(len(items))
+        found = set()
+        for gate in self._gates:
+            position = index = 0
+            while position < len(lines) and (match := gate.search(lines, position)):
+                index += lines.count(b"\n", position, match.start())
+                found.add(index)
+                position, index = lines.index(b"\n", match.start()) + 1, index + 1
+        return sorted(found)
+
+    def allows(self, value: bytes) -> bool:
+        return bool(self._masked.fullmatch(value)) or any(each.fullmatch(value) for each in self._allow)
+
+    def mask(
+        self, text: bytes, name: str, counts: Counter[str], identities: Identities | None = None
+    ) -> bytes:
+        """`name` is the key that the text stands under. A marker can uncover a match, hence the rounds."""
+        for _ in range(_MAX_ROUNDS):
+            findings = _merged(self._find(text, name, identities, 0))
+            pieces, position = [], 0
+            for start, end, rule, quote, replacement in findings:
+                new = replacement or quote + marker(rule).encode() + quote
+                if new != text[start:end]:
+                    pieces += [text[position:start], new]
+                    position = end
+                    counts[rule] += 1
+            if not pieces:
+                return text
+            text = b"".join([*pieces, text[position:]])
+        counts[UNREADABLE] += 1
+        return marker(UNREADABLE).encode()
+
+    def _find(self, text: bytes, name: str, identities: Identities | None, level: int) -> list[Finding]:
+        if name in self._keep:
+            return []
+        if identities and (stored := identities.at(name, text)):
+            return [Finding(0, len(text), "identity", replacement=stored)]
+        if level > _MAX_LEVELS:
+            return [Finding(0, len(text), UNREADABLE)]
+        matching = sorted(self._which.Match(text) or ())
+        is_json = _is_json(text)
+        found = [] if is_json else [*self._shaped(text, name, matching), *self._own_matches(text)]
+        for index in matching:
+            if index >= len(self._rules):
+                named = named_secrets(text, self._pattern(index), is_json, self._keep)
+                found += [Finding(start, end, SENSITIVE_KEY, quote) for start, end, quote in named]
+        found = self._unmasked(text, found)
+        if is_json:
+            return self._in_leaves(text, name, identities, level) + found
+        if identities:
+            found = [*_quoted_identities(text, identities), *found]
+        if b"\\" in text and (inner := Unescaped(text)).changed:
+            found = [Finding(*inner.narrowed(each.start, each.end), *each[2:]) for each in found]
+            found += _lifted(self._find(inner.text(), name, identities, level + 1), inner, 0)
+        return found
+
+    def _pattern(self, index: int) -> Any:
+        if index not in self._compiled:
+            self._compiled[index] = re2.compile(self._plain[index], _options(binary=True))
+        return self._compiled[index]
+
+    def _shaped(self, text: bytes, name: str, matching: list[int]) -> Iterator[Finding]:
+        for index in matching:
+            if index >= len(self._rules):
+                return
+            rule, pattern, position = self._rules[index], self._pattern(index), 0
+            while match := pattern.search(text, position):
+                start, position = match.span(pattern.groups)
+                value = text[start:position]
+                if rule.numeric and value.isdigit() and _is_a_number(text, start, name):
+                    continue
+                if rule.check is None or rule.check(value):
+                    yield Finding(start, position, rule.name)
+
+    def _own_matches(self, text: bytes, *, quoting: bool = False) -> Iterator[Finding]:
+        for rule, pattern in self._own.items():
+            if not quoting or '"' in self._sources[rule]:
+                group = pattern.groupindex.get(b"secret", 0)
+                yield from (Finding(*match.span(group), rule) for match in pattern.finditer(text))
+
+    def _in_leaves(self, text: bytes, name: str, identities: Identities | None, level: int) -> list[Finding]:
+        """Looks at each string of a JSON text as plain text, so that no mask can cross its quotes."""
+        leaves = [leaf for leaf in _LEAF.finditer(text) if leaf[3] is None or self._own]
+        spans = [leaf.span(1 if leaf[3] is None else 3) for leaf in leaves]
+        found = []
+        for index in self.suspects([text[start:end].decode(errors="replace") for start, end in spans]):
+            leaf, (start, end) = leaves[index], spans[index]
+            if leaf[3] is not None:
+                own = self._unmasked(leaf[3], list(self._own_matches(leaf[3])))
+                found += [Finding(start, end, each.rule, b'"') for each in own[:1]]
+                continue
+            key = name if len(leaves) == 1 else ""
+            if index and leaves[index - 1][2] and not leaf[2]:
+                key = leaves[index - 1][1].decode(errors="replace")
+            inner = Unescaped(leaf[1])
+            inside = _lifted(self._find(inner.text(), key, identities, level + 1), inner, start)
+            found += inside
+        # A pattern with a quote in it is about the JSON itself. It masks the values that it touches.
+        ends = [end for _, end in spans]
+        for each in self._unmasked(text, list(self._own_matches(text, quoting=True))):
+            index = bisect_right(ends, each.start)
+            while index < len(spans) and spans[index][0] < each.end:
+                (start, end), leaf = spans[index], leaves[index]
+                whole = each.start <= start and end <= each.end
+                if whole and not leaf[2] and not self.allows(text[start:end]):
+                    found.append(Finding(start, end, each.rule, b"" if leaf[3] is None else b'"'))
+                index += 1
+        return found
+
+    def _unmasked(self, text: bytes, found: list[Finding]) -> list[Finding]:
+        """Leaves out what is allowed, and the parts that are markers or hashes already."""
+        found = [
+            each for each in found if each.start < each.end and not self.allows(text[each.start : each.end])
+        ]
+        masked = [match.span() for match in self._masked.finditer(text)] if found else []
+        if not masked:
+            return found
+        ends, parts = [end for _, end in masked], []
+        for each in found:
+            start, index = each.start, bisect_right(ends, each.start)
+            while index < len(masked) and masked[index][0] < each.end:
+                parts.append(each._replace(start=start, end=masked[index][0]))
+                start, index = ends[index], index + 1
+            parts.append(each._replace(start=start))
+        return parts
+
+
+def _any_of(patterns: list[str]) -> bytes:
+    return "|".join(f"(?:{pattern})" for pattern in patterns).encode()
+
+
+def _plain_pattern(rule: Rule) -> bytes:
+    """The rule with its boundaries. The last group is the part to mask."""
+    before = f"(?:^|{rule.before})" if rule.before else ""
+    after = f"(?:$|{rule.after})" if rule.after else ""
+    return f"{before}({rule.pattern}){after}".encode()
+
+
+def _is_json(text: bytes) -> bool:
+    try:
+        return bool(_JSON_START.match(text) and _json.decode(text))
+    except (ValueError, RecursionError):
+        return False
+
+
+def _name_before(text: bytes, start: int) -> str:
+    match = _LAST_NAME.search(text[max(start - NAME_LENGTH, 0) : start])
+    return match[1].decode() if match else ""
+
+
+def _is_a_number(text: bytes, start: int, name: str) -> bool:
+    """Whether digits are an id, a time or a count by their name, or a JSON number within other text."""
+    if text[max(start - 3, 0) : start].rstrip().endswith((b'":', b"':")):
+        return "card" not in _name_before(text, start).lower()
+    words = words_of(text[max(start - 24, 0) : start].decode("latin-1") if start else name)
+    return "card" not in words and bool(_COUNTS_OR_IDENTIFIES.search(words))
+
+
+def _quoted_identities(text: bytes, identities: Identities) -> Iterator[Finding]:
+    """Ids in reprs and in JSON that was cut off."""
+    for identity in identities.stored:
+        for match in re.finditer(rb"""(?<=["'])%b(?=["'])""" % re.escape(identity), text):
+            if stored := identities.at(_name_before(text, match.start()), identity):
+                yield Finding(*match.span(), "identity", replacement=stored)
+
+
+def _lifted(found: list[Finding], inner: Unescaped, offset: int) -> list[Finding]:
+    """Findings in an unescaped text, as places in the text around it."""
+    return [
+        each._replace(
+            start=offset + inner.in_source(each.start),
+            end=offset + inner.in_source(each.end),
+            quote=each.quote.replace(b"\\", b"\\\\").replace(b'"', b'\\"'),
+        )
+        for each in found
+    ]
+
+
+def _merged(found: list[Finding]) -> list[Finding]:
+    """Joins findings that overlap. The one that was found first, by the more telling rule, names the mask."""
+    merged: list[tuple[int, Finding]] = []
+    for rank, each in sorted(enumerate(found), key=lambda ranked: ranked[1].start):
+        if each.start >= each.end:
+            continue
+        if merged and each.start < merged[-1][1].end:
+            last = merged[-1][1]
+            rank, named = min(merged.pop(), (rank, each))
+            each = named._replace(start=last.start, end=max(last.end, each.end))
+        merged.append((rank, each))
+    return [each for _, each in merged]

@@ -1,0 +1,275 @@
+"""What counts as a secret: by its shape, or by the name that it goes under.
+
+Patterns are RE2, written for plain text. `secret_finder` applies them at every level of escaping.
+"""
+
+import base64
+import re
+from collections.abc import Callable
+from functools import lru_cache
+
+from msgspec import Struct
+
+SENSITIVE_KEY = "sensitive_key"
+"""The rule behind everything that is masked because of its name."""
+
+
+def marker(rule: str) -> str:
+    return f"[REDACTED:{rule}]"
+
+
+_NOT_ALNUM = "[^A-Za-z0-9]"
+_NOT_TOKEN = "[^A-Za-z0-9_-]"
+
+
+class Rule(Struct, frozen=True):
+    """A secret with a shape of its own. The pattern's one group, if it has one, is the part to mask."""
+
+    name: str
+    pattern: str
+    before: str = _NOT_ALNUM
+    """The character before the match, unless the text starts there. Empty for any. Must admit a quote."""
+    after: str = ""
+    check: Callable[[bytes], bool] | None = None
+    numeric: bool = False
+    """Its unbroken digits could as well be an id, so the words before them decide."""
+
+
+_PLACEHOLDER = re.compile(
+    rb"""(?ix) \s* | (?:(?:bearer|basic|token)\s)? (?:
+        [*x.\#_-]+ | (?:\xe2\x80[\xa2\xa6])+ | null | none | nil | undefined | true | false | n/a
+      | \[(?:redacted|filtered|masked|scrubbed|hidden)[^\]]*\] | \W*(?:redacted|masked|elided)\W*
+      | <[^<>]*> | \$?\{\{[^{}]*\}\} | \$\{[\w.:]*\} | \{[a-z_.]*\} | \$\([^()]*\)
+      | (?-i:\$[A-Z_][A-Z0-9_]*|\$[a-z_]+|%[A-Z_]+%) | %(?:\(\w+\))?[sr]
+      | (?:your|insert)[ _-][a-z _-]* )"""
+)
+
+
+def is_real(value: bytes) -> bool:
+    """False for what stands in for a secret: nothing, stars, a variable or someone's marker."""
+    return not _PLACEHOLDER.fullmatch(value)
+
+
+_WORDS = re.compile(rb"[A-Za-z][a-z]{0,19}(?:[-_./][A-Za-z][a-z]{0,19})*\.?")
+_NOT_A_TOKEN = re.compile(
+    rb"(?s)[A-Za-z]{1,19}|[\d.:TZ+-]{1,11}|\d+\.\d+|(?:\.{0,2}/|https?://).*|.*[^!-~].*"
+)
+
+
+def _is_not_words(value: bytes) -> bool:
+    return not _WORDS.fullmatch(value)
+
+
+def _is_token(value: bytes) -> bool:
+    """For names such as `token`, which as often hold a word, a count or a path."""
+    return len(value) >= 6 and is_real(value) and not _NOT_A_TOKEN.fullmatch(value)
+
+
+def _is_random(value: bytes) -> bool:
+    return len(value) >= 8 and _is_token(value) and _is_not_words(value)
+
+
+def _is_key_body(value: bytes) -> bool:
+    """Tells `sk-…` keys from names such as `sk-learn-model-selection-2024`."""
+    return value.startswith((b"sk-proj-", b"sk-svcacct-", b"sk-admin-")) or bool(
+        re.search(rb"[A-Za-z0-9]{16}|[a-z][A-Z]|\d[A-Za-z]+\d", value)
+    )
+
+
+def _is_user_and_password(value: bytes) -> bool:
+    decoded = base64.b64decode(value.rstrip(b"=") + b"A" * (-len(value.rstrip(b"=")) % 4)).rstrip(b"\0")
+    return bool(re.fullmatch(rb"[ -9;-~]*:[^\0-\x1f]*", decoded))
+
+
+def _is_card(value: bytes) -> bool:
+    digits = [byte - 48 for byte in reversed(value) if byte >= 48]
+    return (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0
+
+
+def _is_address(value: bytes) -> bool:
+    return not value.startswith(b"git@") and not re.search(rb"@\dx\.\w+$", value)
+
+
+def _is_phone(value: bytes) -> bool:
+    return 9 <= sum(48 <= byte <= 57 for byte in value) <= 15 and not re.fullmatch(rb"\+\d+\.\d+", value)
+
+
+_A = "[A-Za-z0-9]"
+_T = "[A-Za-z0-9_-]"
+_B64 = "[A-Za-z0-9+/=]"
+_HEX = "[0-9a-f]"
+_PEM = "[A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
+_ISSUER = r"(?:4\d\d\d|5[1-5]\d\d|2[2-7]\d\d|35[2-8]\d|6011|6[25]\d\d|64[4-9]\d)"
+
+RULES = (
+    Rule(
+        "private_key",
+        # The second choice is a key that was cut off, or is spread over several string literals.
+        rf'-----BEGIN {_PEM}(?:(?:[^"-]|-[^"-])+-----END {_PEM}'
+        rf"|(?:\s*[A-Za-z-]+: [\w,-]+)*(?:[^A-Za-z-]{{0,16}}{_B64}{{40,}}|\s*{_B64}{{16,}})+)",
+        before="",
+    ),
+    Rule("private_key", "AGE-SECRET-KEY-1[A-Z0-9]{50,}", before=""),
+    # Model providers
+    Rule("anthropic_key", f"sk-ant-{_T}{{16,}}", before=""),
+    Rule("openrouter_key", f"sk-or-v1-{_A}{{32,}}", before=""),
+    Rule("langfuse_key", f"sk-lf-{_T}{{20,}}"),
+    Rule("openai_key", f"sk-(?:proj|svcacct|admin)-{_T}{{16,}}", before=""),
+    Rule("openai_key", f"sk-{_T}{{20,}}", check=_is_key_body),
+    Rule("google_key", f"AIza{_T}{{35,}}", before="[^A-Za-z0-9+]"),
+    Rule("google_token", rf"ya29\.[A-Za-z0-9_.-]{{19,}}{_T}|GOCSPX-{_T}{{20,}}|1//0{_T}{{40,}}"),
+    Rule("huggingface_token", f"hf_{_A}{{30,}}"),
+    Rule("groq_key", f"gsk_{_A}{{40,}}"),
+    Rule("xai_key", f"xai-{_A}{{40,}}"),
+    Rule("perplexity_key", f"pplx-{_A}{{40,}}"),
+    Rule("replicate_token", f"r8_{_A}{{30,}}", before=_NOT_TOKEN),
+    Rule("cerebras_key", "csk-[a-z0-9]{40,}"),
+    Rule("nvidia_key", f"nvapi-{_T}{{40,}}"),
+    Rule("together_key", f"tgp_v1_{_T}{{40,}}"),
+    Rule("pinecone_key", f"pcsk_{_T}{{40,}}"),
+    Rule("tavily_key", f"tvly-(?:dev-|prod-)?{_A}{{24,}}"),
+    Rule("langsmith_key", f"lsv2_(?:pt|sk)_{_T}{{32,}}"),
+    # Clouds
+    Rule("aws_access_key", "(?:AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{16}", after="[^A-Z0-9]"),
+    Rule("aws_bedrock_key", f"ABSKQmVkcm9j{_B64}{{40,}}|bedrock-api-key-{_B64}{{40,}}"),
+    Rule("azure_secret", r"[\w~.-]{3}\dQ~[\w~.-]{31,34}"),
+    Rule("digitalocean_token", f"do[opr]_v1_{_HEX}{{64}}"),
+    Rule("databricks_token", f"dapi{_HEX}{{32}}"),
+    Rule("vault_token", rf"hv[sb]\.{_T}{{24,}}", check=_is_not_words),
+    Rule("supabase_key", f"sbp_{_HEX}{{40}}|sb_secret_{_T}{{20,}}"),
+    Rule("grafana_token", rf"glsa_\w{{32,}}|glc_{_B64}{{32,}}"),
+    # Code hosting and packages
+    Rule("github_token", rf"gh[pousr]_{_A}{{30,}}|github_pat_\w{{30,}}", before=""),
+    Rule("gitlab_token", rf"gl(?:pat|dt|rt|ptt|oas|cbt)-{_T}{{20,}}(?:\.\w\w\.\w{{9}})?"),
+    Rule("atlassian_token", f"AT[AC]TT3[A-Za-z0-9_=-]{{40,}}|ATBB{_A}{{28,}}", before="[^A-Za-z0-9+/]"),
+    Rule("npm_token", f"npm_{_A}{{36,}}"),
+    Rule("pypi_token", f"pypi-Ag{_T}{{40,}}"),
+    Rule("docker_token", f"dckr_[po]at_{_T}{{24,}}"),
+    # Chat and mail
+    Rule("slack_token", r"(?:xox[abeoprs]|xapp)-\d[A-Za-z0-9-]{9,}", before=""),
+    Rule("slack_webhook", r"hooks\.slack\.com/(?:services|workflows|triggers)/([A-Za-z0-9/]{20,})"),
+    Rule("discord_webhook", rf"discord(?:app)?\.com/api/webhooks/\d+/({_T}{{30,}})"),
+    Rule("discord_token", rf"[MNO][TDjz]{_A}{{22,25}}\.{_T}{{6}}\.{_T}{{27,}}", check=_is_not_words),
+    Rule("telegram_token", rf"\d{{8,10}}:AA{_T}{{32,}}", before=r"\D"),
+    Rule("twilio_key", f"SK{_HEX}{{32}}", after=_NOT_ALNUM),
+    Rule("sendgrid_key", rf"SG\.{_T}{{16,}}\.{_T}{{30,}}"),
+    Rule("notion_token", f"ntn_{_A}{{40,}}|secret_{_A}{{43}}"),
+    Rule("linear_key", f"lin_api_{_A}{{32,}}"),
+    # Payments
+    Rule("stripe_key", f"[sr]k_(?:live|test)_{_A}{{16,}}|whsec_{_B64}{{24,}}"),
+    Rule("square_token", f"sq0(?:atp|csp)-{_T}{{22,}}"),
+    Rule("shopify_token", f"shp(?:at|ca|pa|ss)_{_HEX}{{32}}"),
+    Rule("braintree_token", rf"access_token\$(?:production|sandbox)\$\w+\${_HEX}{{32}}"),
+    Rule(
+        "card_number",
+        rf"{_ISSUER}(?:\d{{12}}|(?: \d{{4}}){{3}}|(?:-\d{{4}}){{3}})"
+        r"|3[47]\d\d(?:\d{11}|[ -]\d{6}[ -]\d{5})|3[068]\d\d[ -]\d{6}[ -]\d{4}",
+        before=r"[^\w./-]",
+        after=r"[^\w.-]|[.-]\W|[.-]$",
+        check=_is_card,
+        numeric=True,
+    ),
+    # Any provider
+    Rule("jwt", rf"eyJ{_T}{{8,}}\.{_T}*\.{_T}*(?:\.{_T}+\.{_T}+)?"),
+    Rule("bearer_token", r"(?i:bearer)(?: +|%20)([\w~+/.-]{7,}[\w~+/-]=*)", check=_is_not_words),
+    Rule(
+        "bearer_token",
+        r"(?i:authorization[:=] *(?:bearer|token|api-?key|bot) +)([\w~+/.-]+=*)",
+        check=is_real,
+    ),
+    Rule("basic_auth", "(?i:basic)(?: +|%20)([A-Za-z0-9+/]{6,}=*)", check=_is_user_and_password),
+    Rule("basic_auth", r"""curl [^\n"]{0,200}?(?:-u|--user)[ =]['"]?[\w.@-]+:([^\s'"\\]+)""", check=is_real),
+    Rule("url_password", r"""://[^\s:/?#"'<>\[\\]*:([^\s/?#"<>\\]+)@[\w\[]""", before="", check=is_real),
+    Rule(
+        "url_signature",
+        r"(?i:[?&](?:key|sig|(?:x-amz-|x-goog-)?signature))=([\w%+/=-]{20,})",
+        "",
+        "",
+        _is_random,
+    ),
+)
+
+EMAIL = Rule(
+    "email",
+    r"[\w\x80-\xff][\w\x80-\xff.%+-]*(?:'[\w.+-]+)?(?:@|%40)(?:[A-Za-z0-9\x80-\xff-]+\.)+[A-Za-z]{2,}",
+    before="",
+    check=_is_address,
+)
+
+PHONE = Rule(
+    "phone",
+    r"\+[1-9]\d{0,2}(?:[ .-]?\(\d{1,4}\))?(?:[ .-]?\d){6,13}"
+    r"|(?:1[ .-])?(?:\([2-9]\d\d\) ?\d{3}[ .-]|[2-9]\d\d-\d{3}-|[2-9]\d\d\.\d{3}\.)\d{4}",
+    before=r"[^\w./+-]",
+    after=r"[^\w.-]|[.-]\W|[.-]$",
+    check=_is_phone,
+)
+
+
+class Name(Struct, frozen=True):
+    """Names that hold a secret. They are compared as lower-case words joined by `_`, from the end."""
+
+    words: str
+    check: Callable[[bytes], bool]
+    covers_objects: bool = False
+    """Whether every value of an object under this name is a secret too."""
+
+
+_KEY_KINDS = (
+    "api|secret|private|secret_?access|encryption|signing|master|account|subscription|license|admin|auth"
+    "|shared_?access|service_?role"
+)
+_TOKEN_KINDS = "access|refresh|auth|api|bearer|session|security|id|bot|secret|private|oauth|csrf|xsrf"
+
+NAMES = (
+    Name(f"[a-z]*pass(?:word|wd|phrase)s?|(?:client|app)?secret|(?:{_KEY_KINDS})_?key", is_real, True),
+    Name(f"(?:{_TOKEN_KINDS})_?token|api_?keys|(?:db|smtp|mysql|redis)_(?:pass|pwd)", is_real),
+    Name("(?:^|(?:proxy|headers?|http|x)_)authorization", is_real),
+    Name(
+        "(?:card|cc)_?(?:number|num)|credit_?card|cvv|cvc",
+        lambda value: bool(re.fullmatch(rb"[\d -]{3,}", value)),
+    ),
+    Name("cookies?", lambda value: b"=" in value),
+    Name("token|pwd|access_?key", _is_token),
+    Name("auth|authorization|pass|credentials?|secrets|(?:app|client|consumer|openai)_?key", _is_random),
+)
+
+NAME_ENDS = (
+    "pass(?:words?|wd|phrases?)?|pwd|secrets?|token|auth(?:orization)?|cookies?|credentials?|cv[vc]"
+    f"|(?:{_KEY_KINDS}|access|app|client|consumer|openai)_?key|api_?keys|(?:card|cc)_?num(?:ber)?|credit_?card"
+).replace("_?", "[_. -]?")
+"""How each name of `NAMES` ends as it is written, to find candidates in text."""
+
+NAME_SUFFIX = r"(?:[_.-]?(?:\d\d?|value|base|confirm|confirmation|prod|production|staging|dev|test|old|new))?"
+
+_HARMLESS = re.compile(
+    r"(?:^|_)(?:(?:has|is|use|show|hide|forgot|requires?|needs?|num|max|min)_[a-z]+(?:_key)?"
+    r"|(?:page|next|continuation|pagination|sync|cancellation|first|last|per|output|stop|eos|bos|pad|unk|sep"
+    r"|cls|mask)_token)$"
+)
+_NAMES = [(re.compile(f"(?:^|_)(?:{name.words}){NAME_SUFFIX}$"), name) for name in NAMES]
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
+_ENDS_LIKE_A_NAME = re.compile(f"(?i)(?:{NAME_ENDS}){NAME_SUFFIX}$")
+NAME_LENGTH = 64
+"""Only this much of a name's end is looked at."""
+
+
+def words_of(name: str) -> str:
+    """`X-Api-Key`, `x.apiKey` and `X_API_KEY` all give `x_api_key`."""
+    return "_".join(_WORD.findall(name[-NAME_LENGTH:])).lower()
+
+
+def sensitive(name: str) -> Name | None:
+    return _sensitive(name[-NAME_LENGTH:])
+
+
+@lru_cache(maxsize=4096)
+def _sensitive(name: str) -> Name | None:
+    words = words_of(name)
+    if not _ENDS_LIKE_A_NAME.search(name) or _HARMLESS.search(words):
+        return None
+    return next((entry for pattern, entry in _NAMES if pattern.search(words)), None)
+
+
+SCHEMA_KEYS = ("type", "$ref", "anyOf", "oneOf", "allOf", "description", "title", "format", "default")
+"""An object with one of these describes a parameter called `password`, and does not hold one."""
