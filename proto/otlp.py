@@ -124,8 +124,8 @@ def _with_notice(decoded: Decoded, reader: JsonReader | ProtobufReader, signal: 
     request = reader.request
     if signal == "traces" and (count := _spans_in_older_names(request)):
         notice = (
-            f"{count} span(s) under `batches` or `instrumentationLibrarySpans` were not kept: that is a Tempo "
-            "export, not OTLP. Load the file with `spanreel replay import`."
+            f"{count} span(s) under `batches` or `instrumentationLibrarySpans` were not kept: that is a "
+            "Tempo export, not OTLP. Load the file with `spanreel replay import`."
         )
         return Decoded(decoded.batch, decoded.rejected + count, f"{decoded.message} {notice}".strip())
     expected = request.resource_spans if signal == "traces" else request.resource_logs

@@ -8,7 +8,7 @@ import functools
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import import_module
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -64,7 +64,7 @@ def _columns_file() -> descriptor_pb2.FileDescriptorProto:
         name="columns.proto", package="opentelemetry.proto.columns", syntax="proto3"
     )
     path = [("Request", 1), ("Resources", 2), ("Scopes", 2), ("Spans", 9), ("Attributes", 0)]
-    for (name, number), (inner, _) in zip(path, path[1:], strict=False):
+    for (name, number), (inner, _) in pairwise(path):
         file.message_type.add(name=name).field.add(
             name=inner.lower(), number=number, type=_Field.TYPE_MESSAGE, type_name=inner
         )

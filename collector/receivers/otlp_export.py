@@ -1,0 +1,104 @@
+"""What an OTLP request does, whichever protocol brought it."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import NamedTuple
+
+from google.rpc import code_pb2
+
+from spanreel.collector.access import Headers
+from spanreel.collector.failure import unexpected
+from spanreel.collector.http_body import PROJECT_HEADER
+from spanreel.collector.receiver import ReceiverContext
+from spanreel.model.access import Caller
+from spanreel.model.batch import DEFAULT_PROJECT, Batch
+from spanreel.model.errors import PartlyRefused, SpanreelError
+from spanreel.proto import otlp
+from spanreel.proto.otlp import Decoded, Encoding, Signal
+from spanreel.proto.otlp_answer import encode_response
+
+_GRPC_CODES = {
+    400: code_pb2.INVALID_ARGUMENT,
+    401: code_pb2.UNAUTHENTICATED,
+    403: code_pb2.PERMISSION_DENIED,
+    404: code_pb2.NOT_FOUND,
+    405: code_pb2.UNIMPLEMENTED,
+    409: code_pb2.FAILED_PRECONDITION,
+    # Not RESOURCE_EXHAUSTED, which the Python SDK retries whatever the details say.
+    413: code_pb2.INVALID_ARGUMENT,
+    415: code_pb2.INVALID_ARGUMENT,
+    503: code_pb2.UNAVAILABLE,
+}
+"""By HTTP status."""
+
+
+class Request(NamedTuple):
+    source: str
+    """The listener's label."""
+    signal: Signal
+    encoding: Encoding
+    headers: Headers
+    body: Callable[[], AbstractContextManager[bytes]]
+    """Receives the body and holds room for it. It is called only for a sender that may write."""
+
+
+def export(context: ReceiverContext, request: Request) -> bytes:
+    """Returns the encoded response once the records are durable. Raises only `SpanreelError`."""
+    project_id = request.headers.get(PROJECT_HEADER, "").strip() or None
+    known_project, spans = None, 0
+    try:
+        caller = context.access.caller(request.headers)
+        caller.require("traces:write", project_id)
+        known_project = project_id or _only(caller.projects)
+        with request.body() as body:
+            batch, rejected, message = _decode(context, request, body, caller, project_id)
+            spans = len(batch.spans) + (rejected if request.signal == "traces" else 0)
+            projects = frozenset({record.project_id for record in batch})
+            for each in projects:
+                caller.require("traces:write", each)
+            known_project = known_project or _only(projects)
+            try:
+                if batch:
+                    context.consumer.consume(batch)
+            except PartlyRefused as refusal:
+                rejected, message = rejected + refusal.spans, f"{message} {refusal}".strip()
+    except Exception as error:
+        answer = error if isinstance(error, SpanreelError) else unexpected(error, request.source)
+        context.meter.refused(request.source, answer.code, str(answer), known_project)
+        _count(context, request.source, accepted=0, refused=spans)
+        raise answer from None
+    if message:
+        context.meter.refused(request.source, "not_kept", message, known_project)
+    if request.signal == "traces":
+        _count(context, request.source, accepted=spans - rejected, refused=rejected)
+    return encode_response(request.signal, request.encoding, rejected, message)
+
+
+def _decode(
+    context: ReceiverContext, request: Request, body: bytes, caller: Caller, project_id: str | None
+) -> Decoded:
+    if request.signal == "metrics":
+        points = otlp.count_metric_points(body, request.encoding, limits=context.limits)
+        notice = "Metrics are not kept: Spanreel stores traces. Set OTEL_METRICS_EXPORTER=none to stop them."
+        return Decoded(Batch(), points, notice if points else "")
+    decode = otlp.decode_traces if request.signal == "traces" else otlp.decode_logs
+    default = _only(caller.projects) or DEFAULT_PROJECT
+    return decode(
+        body, request.encoding, project_id=project_id, default_project=default, limits=context.limits
+    )
+
+
+def _only(projects: frozenset[str] | None) -> str | None:
+    return next(iter(projects)) if projects and len(projects) == 1 else None
+
+
+def _count(context: ReceiverContext, source: str, **spans: int) -> None:
+    for outcome, count in spans.items():
+        if count:
+            context.meter.count(f"{outcome}_spans", count, source=source)
+
+
+def grpc_code(error: SpanreelError) -> int:
+    """Errors over HTTP carry one too."""
+    code: int = _GRPC_CODES.get(error.http_status, code_pb2.INTERNAL)
+    return code
