@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from spanreel.model.batch import Batch, Record
 from spanreel.model.errors import ConfigError
-from spanreel.model.secret_finder import HASH_PREFIX, Identities, SecretFinder
+from spanreel.model.secret_finder import HASH, HASH_PREFIX, Identities, SecretFinder
 from spanreel.model.secrets import (
     EMAIL,
     PHONE,
@@ -41,6 +41,13 @@ _IDENTITY_NAMES = (
 _FLAG_OR_HEADER = re.compile(r"(?i)(--[a-z-]{1,60})|(?:[a-z]{1,20}-){1,4}[a-z]{1,20}|authorization|cookie")
 
 Put = Callable[[Any], None]
+
+
+def keyed_hash(key: bytes, text: str) -> str:
+    """A hash is its own hash, so that exports can be imported again."""
+    if re.fullmatch(HASH, text):
+        return text
+    return HASH_PREFIX + hmac.digest(key, _bytes(text), "sha256")[:16].hex()
 
 
 class Redactor:
@@ -91,9 +98,7 @@ class Redactor:
 
     def identity(self, identity: str) -> str:
         """An id as it is stored: a keyed hash if it holds a secret, else itself."""
-        if self.text(identity) == identity:
-            return identity
-        return HASH_PREFIX + hmac.digest(self.hash_key, _bytes(identity), "sha256")[:16].hex()
+        return identity if self.text(identity) == identity else keyed_hash(self.hash_key, identity)
 
     def batch(self, batch: Batch, inspect: Callable[[Record], Iterable[str]] | None = None) -> Counter[str]:
         """Redacts in place, and returns the number of masks by rule.
