@@ -73,7 +73,7 @@ class _Wire(io.RawIOBase):
 
 
 class _Body(io.BufferedIOBase):
-    """`wsgi.input`. Cheroot's own would buffer a chunk of any size, and take a cut-off body for a whole one."""
+    """`wsgi.input`. Cheroot's own buffers a chunk of any size, and takes a cut-off body for a whole one."""
 
     def __init__(self, source: io.BufferedReader, length: int | None) -> None:
         """A length of None means chunks."""
@@ -115,9 +115,14 @@ class _Body(io.BufferedIOBase):
             self._more_chunks = False
 
 
+class _HeaderReader(cheroot.HeaderReader):
+    def _allow_header(self, key_name: bytes) -> bool:
+        """To WSGI, `Content_Length` and `Content-Length` are one header; to a proxy in front they are two."""
+        return b"_" not in key_name
+
+
 class _Request(cheroot.HTTPRequest):
-    # To WSGI, `X_Forwarded_For` and `X-Forwarded-For` are one header; to a proxy they are two.
-    header_reader = cheroot.DropUnderscoreHeaderReader()
+    header_reader = _HeaderReader()
     server: Any
     conn: Any
 

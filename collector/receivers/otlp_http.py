@@ -61,8 +61,8 @@ class OtlpApplication:
         signal = self._signal or PATHS.get("/" + environ.get("PATH_INFO", "").strip("/"))
         if signal is None:
             error = NotFound(
-                "This port takes OTLP at /v1/traces and /v1/logs. An exporter's `endpoint` argument needs the "
-                "path; OTEL_EXPORTER_OTLP_ENDPOINT does not. The viewer and the API are on the web port."
+                "This port takes OTLP at /v1/traces and /v1/logs. An exporter's `endpoint` argument needs "
+                "the path; OTEL_EXPORTER_OTLP_ENDPOINT does not. The viewer is on the web port."
             )
             if is_post:
                 context.meter.refused(LABEL, error.code, str(error))
