@@ -1,0 +1,69 @@
+"""Writes a comparison as a trace.compare.v1 document."""
+
+from msgspec.structs import asdict
+
+from spanreel.model.comparison import Change, Comparison, Pair
+from spanreel.model.steps import ASPECTS, Step
+from spanreel.model.text_diff import diff_words
+from spanreel.proto.trace_v1_encode import Document, run_document
+
+COMPARE_SCHEMA_VERSION = "trace.compare.v1"
+
+
+def comparison_document(comparison: Comparison, now_ns: int) -> Document:
+    divergence = comparison.first_divergence
+    return {
+        "schema_version": COMPARE_SCHEMA_VERSION,
+        "left": run_document(comparison.left, now_ns),
+        "right": run_document(comparison.right, now_ns),
+        "delta": comparison.delta,
+        "span_name_delta": comparison.span_name_delta,
+        "aligned_steps": [_pair_document(pair) for pair in comparison.aligned_steps],
+        "alignment": [_alignment_row(pair) for pair in comparison.alignment],
+        "first_divergence": divergence and _divergence_document(divergence, comparison.divergence_index),
+        "notices": [asdict(notice) for notice in comparison.notices],
+    }
+
+
+def _pair_document(pair: Pair) -> Document:
+    left, right = pair.left, pair.right
+    return {
+        "step": pair.step.label,
+        "left_span_id": left and left.span_id,
+        "right_span_id": right and right.span_id,
+        "left_status": left and left.status,
+        "right_status": right and right.status,
+        "left_duration_ms": left and left.duration_ms,
+        "right_duration_ms": right and right.duration_ms,
+        "duration_delta_ms": pair.duration_delta_ms,
+    }
+
+
+def _alignment_row(pair: Pair) -> Document:
+    row, step = _pair_document(pair), pair.step
+    row["kind"] = kind = pair.kind
+    row["tool_name"] = step.tool
+    row["depth"] = step.depth
+    row["changed"] = [change.field for change in pair.changes] if kind == "changed" else []
+    return row
+
+
+def _divergence_document(pair: Pair, index: int | None) -> Document:
+    return {
+        **_alignment_row(pair),
+        "index": index,
+        "left": pair.left and _step_document(pair.left),
+        "right": pair.right and _step_document(pair.right),
+        "changes": [_change_document(change) for change in pair.changes],
+    }
+
+
+def _step_document(step: Step) -> Document:
+    return {"step": step.label, "name": step.name, **{name: getattr(step, name) for name in ASPECTS}}
+
+
+def _change_document(change: Change) -> Document:
+    return {
+        **asdict(change),
+        "diff": [asdict(piece) for piece in diff_words(change.left or "", change.right or "")],
+    }
