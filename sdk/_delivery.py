@@ -104,7 +104,7 @@ def _pieces(records: list[Span | Artifact]) -> Iterator[list[Item]]:
 
 
 def _without_content(record: Span | Artifact) -> Item:
-    """Keeps a record that no request can hold in its run, with its short attributes and a note of the loss."""
+    """A record that no request can hold, cut down to its short attributes and a note of the loss."""
     short = {key: value for key, value in record.attributes.items() if len(msgspec.json.encode(value)) < 256}
     dropped = sorted(record.attributes.keys() - short.keys())
     bare = msgspec.structs.replace(record, attributes={**short, "spanreel.dropped": dropped})

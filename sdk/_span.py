@@ -8,6 +8,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
 from spanreel.model import batch
+from spanreel.model.facts import Facts
 from spanreel.sdk import _context, _values
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ _USAGE_KEYS = {
     "provider": "gen_ai.provider.name",
     "response_id": "gen_ai.response.id",
 }
-_NO_RESOURCE, _NO_SCOPE = batch.Resource(), batch.Scope()
+_NO_RESOURCE, _NO_SCOPE, _NO_FACTS = batch.Resource(), batch.Scope(), Facts()
 
 
 def gather(mapping: object, keywords: dict[str, Any]) -> dict[str, Any]:
@@ -44,13 +45,14 @@ class Span:
     """One step of a trace. It starts when `Trace.span` makes it, and ends with its `with` block."""
 
     __slots__ = (
+        "_attributes",
         "_end_ns",
         "_events",
+        "_exposed",
         "_message",
         "_outer",
         "_start_ns",
         "_trace",
-        "attributes",
         "name",
         "parent_span_id",
         "span_id",
@@ -65,7 +67,8 @@ class Span:
         self.name = name
         self.status = "ok"
         """Set it to `blocked`, `timeout` or `error` for a bad ending that raises nothing."""
-        self.attributes = attributes
+        self._attributes = attributes
+        self._exposed = False
         self._trace = trace
         self._outer: Span | None = None
         self._events: list[batch.Event] = []
@@ -73,9 +76,15 @@ class Span:
         self._end_ns: int | None = None
         self._start_ns = time_ns()
 
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """The span's attributes. What is put here directly is read when the span is sent."""
+        self._exposed = True
+        return self._attributes
+
     def set(self, attributes: Mapping[str, Any] | None = None, /, **more: Any) -> None:
         """Adds attributes, as they are at this moment."""
-        self.attributes.update(gather(attributes, more))
+        self._attributes.update(gather(attributes, more))
 
     def event(
         self,
@@ -105,7 +114,7 @@ class Span:
     ) -> None:
         """Marks this span as a model call. Input includes cached tokens, and output includes reasoning."""
         given = locals()
-        self.attributes.setdefault("gen_ai.operation.name", "chat")
+        self._attributes.setdefault("gen_ai.operation.name", "chat")
         self.set({key: given[name] for name, key in _USAGE_KEYS.items() if given[name] is not None})
 
     def end(self) -> None:
@@ -147,7 +156,7 @@ class Span:
         if self.status == "ok":
             self.status = "error"
         self._message = _values.text(error)
-        self.attributes.setdefault("error.type", type_name)
+        self._attributes.setdefault("error.type", type_name)
         # One exception passes through every enclosing span, and is described once, where it began.
         if self._trace._described is not error:
             self._trace._described = error
@@ -169,11 +178,12 @@ class Span:
             self._start_ns,
             self._end_ns,
             _values.text(self.status),
-            gather(self.attributes, {}),
+            _values.attributes(self._attributes) if self._exposed else self._attributes.copy(),
             _NO_RESOURCE,
             _NO_SCOPE,
             status_message=self._message,
             events=self._events.copy(),
+            facts=_NO_FACTS,
         )
 
 

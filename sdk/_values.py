@@ -41,6 +41,10 @@ def attributes(given: dict[Any, Any]) -> Attributes:
 
 
 def snapshot(value: object) -> Value:
+    if value is None or type(value) is bool:
+        return value
+    if type(value) is float:
+        return from_double(value)
     return _Copier().copy(value)
 
 
