@@ -30,6 +30,12 @@ class Caller(Struct, frozen=True):
             allowed = ", ".join(sorted(self.projects or ()))
             raise Forbidden(f"This key covers only these projects: {allowed}. Name one of them.")
 
+    def require_everything(self) -> None:
+        """For work that reaches every project."""
+        self.require("admin")
+        if self.projects is not None:
+            raise Forbidden("This reaches every project. Use an admin key that has no `projects`.")
+
 
 LOCAL = Caller("local", frozenset({"admin"}))
 """A caller on this machine, when the server has no keys."""

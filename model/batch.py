@@ -1,8 +1,10 @@
 """The batch: what every receiver makes, every processor changes and every exporter takes."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from itertools import chain
 
 from msgspec import Struct, field
+from msgspec.structs import astuple
 
 from spanreel.model.facts import Facts
 from spanreel.model.values import Attributes, Value
@@ -203,11 +205,18 @@ class Batch(Struct):
     pins: list[Pin] = []
 
     def __iter__(self) -> Iterator[Record]:
-        for name in self.__struct_fields__:
-            yield from getattr(self, name)
+        return chain.from_iterable(astuple(self))
 
     def __len__(self) -> int:
-        return sum(len(getattr(self, name)) for name in self.__struct_fields__)
+        return sum(map(len, astuple(self)))
+
+    def run_keys(self) -> set[RunKey]:
+        return {(record.project_id, record.run_id) for record in self}
+
+    def without(self, keys: Collection[RunKey]) -> "Batch":
+        """A new batch that lacks the records of these runs."""
+        lists = astuple(self)
+        return Batch(*([r for r in records if (r.project_id, r.run_id) not in keys] for records in lists))
 
     def add(self, record: Record) -> None:
         getattr(self, _LIST_OF[type(record)]).append(record)

@@ -6,12 +6,12 @@ A plugin is a subclass with a `Config`, named in the entry-point group `spanreel
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
-from spanreel.model.batch import Batch
+from spanreel.model.batch import Batch, RunKey
 from spanreel.model.settings import ConventionSettings, Limits, Settings
 
 
@@ -78,3 +78,7 @@ class Exporter(Component, ABC):
     @abstractmethod
     def export(self, batch: Batch) -> None:
         """Returns once the batch is durable, and leaves it unchanged. Called from many threads at once."""
+
+    def erase(self, keys: Collection[RunKey]) -> str | None:
+        """Removes these runs from what it still holds. Returns what it can't reach, in a few words."""
+        return f"whatever the exporter {self.context.id} has already sent"

@@ -22,6 +22,8 @@ class Limits(Settings, frozen=True):
     """Requests that are being decoded or wait for a commit. Past it, senders are told to try again."""
     request_timeout_seconds: Annotated[float, Meta(gt=0)] = 30
     """How long a client may stall while it sends a request."""
+    sql_max_rows: Positive = 10_000
+    sql_timeout_seconds: Annotated[float, Meta(gt=0)] = 10
 
 
 class ConventionSettings(Settings, frozen=True):

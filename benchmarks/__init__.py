@@ -1,0 +1,1 @@
+"""Measures Spanreel through the interfaces that users call. See docs/performance.md."""

@@ -1,0 +1,10 @@
+"""Keeps users' text from acting on the terminal."""
+
+import re
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Writes control characters as escapes. Tabs and line feeds stay."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)

@@ -1,0 +1,13 @@
+"""The `trace_v1` receiver. It has no listener: the web port's routes hand it what they decode."""
+
+from spanreel.collector.receiver import Receiver
+from spanreel.model.batch import Batch
+
+SOURCE = "trace.v1"
+
+
+class TraceV1Receiver(Receiver):
+    def receive(self, batch: Batch) -> None:
+        spans = len(batch.spans)
+        self.context.consumer.consume(batch)
+        self.context.meter.count("accepted_spans", spans, source=SOURCE)

@@ -1,0 +1,40 @@
+"""An exporter that writes to a store. The viewer and the API read from the one that a pipeline names."""
+
+from abc import abstractmethod
+from collections.abc import Collection
+from pathlib import Path
+
+from spanreel.model.batch import Batch, RunKey
+from spanreel.model.component import Exporter
+from spanreel.storage.control import ControlStore
+from spanreel.storage.policies import LocalPolicies, Policies
+from spanreel.storage.store import Store
+
+
+class StoreExporter(Exporter):
+    store: Store
+    """Set by `start`."""
+
+    @abstractmethod
+    def open(self) -> Store: ...
+
+    @abstractmethod
+    def exists_in(self, data_dir: Path) -> bool:
+        """Whether there is a store to open, so that a command which only reads never creates one."""
+
+    def policies(self, control: ControlStore) -> Policies:
+        """An engine that several collectors share keeps the policies too, so that they reach them all."""
+        return LocalPolicies(control)
+
+    def start(self) -> None:
+        self.store = self.open()
+
+    def close(self) -> None:
+        self.store.close()
+
+    def export(self, batch: Batch) -> None:
+        self.store.write(batch)
+
+    def erase(self, keys: Collection[RunKey]) -> str | None:
+        """Erasure works on the store itself."""
+        return None

@@ -1,0 +1,1 @@
+"""The trace store on ClickHouse, which several collectors can share."""

@@ -1,0 +1,39 @@
+"""The control store: small, transactional state, in a file of its own that users' SQL can't reach."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from spanreel.storage.control_schema import MIGRATIONS
+from spanreel.storage.duckdb.database import Cursor, Database
+
+FILE_NAME = "control.duckdb"
+
+
+class ControlStore:
+    def __init__(self, folder: Path) -> None:
+        self.database = Database(folder / FILE_NAME, MIGRATIONS)
+        self.lock = threading.RLock()
+
+    def close(self) -> None:
+        self.database.close()
+
+    @contextmanager
+    def writing(self) -> Iterator[Cursor]:
+        """One transaction at a time, so that checking and then changing is atomic."""
+        with self.lock, self.database.transaction() as cursor:
+            yield cursor
+
+    def compact(self) -> None:
+        with self.lock, self.database.copying() as copy:
+            copy.replace(self._copy_tables)
+
+    def backup(self, folder: Path) -> None:
+        with self.lock, self.database.copying(folder / FILE_NAME):
+            self._copy_tables()
+
+    def _copy_tables(self) -> None:
+        for (table,) in self.database.rows("SHOW TABLES"):
+            if table != "schema_version":
+                self.database.rows(f"INSERT INTO fresh.{table} SELECT * FROM {table}")

@@ -1,0 +1,71 @@
+"""How DuckDB spells the SQL that differs between engines, and how Arrow tables reach it."""
+
+from typing import Any
+
+import pyarrow as pa
+from msgspec.json import encode
+
+from spanreel.storage.dialect import Statement
+from spanreel.storage.duckdb.database import Cursor
+
+_MOST_LISTED = 64
+"""A short IN list lets DuckDB skip row groups. A long one takes longer to plan than a join to run."""
+
+
+class DuckDBStatement(Statement):
+    def bind(self, value: str | int | float) -> str:
+        name = f"p{len(self.parameters)}"
+        self.parameters[name] = value
+        return f"${name}"
+
+    def one_of(self, expression: str, values: list[str] | list[int]) -> str:
+        if not values:
+            return "false"
+        if len(values) <= _MOST_LISTED:
+            items = (f"{value:d}" if isinstance(value, int) else self.bind(value) for value in values)
+            return f"{expression} IN ({', '.join(items)})"
+        # One JSON text binds far faster than a Python list.
+        kind = "BIGINT" if isinstance(values[0], int) else "VARCHAR"
+        listed = f"""from_json({self.bind(encode(values).decode())}, '["{kind}"]')"""
+        return f"{expression} IN (SELECT unnest({listed}))"
+
+    def contains(self, text: str, part: str) -> str:
+        return f"contains({text}, {part})"
+
+    def matches(self, text: str, pattern: str) -> str:
+        return f"regexp_matches({text}, {pattern})"
+
+    def any_item(self, items: str, condition: str) -> str:
+        return f"length(list_filter({items}, lambda item: {condition})) > 0"
+
+    def each(self, items: str) -> str:
+        return f"unnest({items})"
+
+    def json_text(self, document: str, *path: str | int) -> str:
+        pointer = "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
+        return f"json_extract_string({document}, {self.bind(pointer)})"
+
+    def value_at_least(self, value: str, order: str) -> str:
+        return f"arg_min_null({value}, {order})"
+
+    def percentiles(self, value: str) -> str:
+        return f"quantile_disc({value}, [0.5, 0.95, 0.99])"
+
+
+class _Stream:
+    """Given a bare Arrow stream, DuckDB skips pyarrow's dataset layer, which is slow to load and to call."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self._table = table
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> Any:
+        return self._table.__arrow_c_stream__()
+
+
+def execute_with(cursor: Cursor, text: str, table: pa.Table) -> None:
+    """Runs a statement that reads the table as `incoming`."""
+    cursor.register("incoming", _Stream(table))
+    try:
+        cursor.execute(text)
+    finally:
+        cursor.unregister("incoming")

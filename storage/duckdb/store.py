@@ -1,0 +1,183 @@
+"""The trace store on one DuckDB file."""
+
+import threading
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from spanreel.model.batch import Batch, RunKey
+from spanreel.model.component import Meter
+from spanreel.model.query import Table
+from spanreel.model.run import Run
+from spanreel.model.settings import Limits
+from spanreel.storage import run_rows
+from spanreel.storage.dialect import Statement
+from spanreel.storage.duckdb import user_sql
+from spanreel.storage.duckdb.database import Database
+from spanreel.storage.duckdb.dialect import DuckDBStatement, execute_with
+from spanreel.storage.duckdb.rewrite import Rewrite
+from spanreel.storage.duckdb.schema import MIGRATIONS
+from spanreel.storage.duckdb.summaries import Summaries, delete_by_seq
+from spanreel.storage.duckdb.writer import Writer
+from spanreel.storage.record_rows import SPAN, RunRecords, digest, key_digest, outline_of, table_of
+from spanreel.storage.sql_store import SqlStore
+
+FILE_NAME = "traces.duckdb"
+DEFAULT_MEMORY_LIMIT = "640MB"
+
+_KEYS = pa.schema([("project_id", pa.string()), ("run_id", pa.string()), ("key_hash", pa.int64())])
+_OUTLINES = pa.schema([("seq", pa.int64()), ("outline", pa.string())])
+_STEP_SPANS = 4096
+"""How much of a long job is done at a time, between which other work gets its turn."""
+
+
+class DuckDBStore(SqlStore):
+    def __init__(
+        self,
+        folder: Path,
+        limits: Limits = Limits(),
+        meter: Meter = Meter(),
+        memory_limit: str = DEFAULT_MEMORY_LIMIT,
+    ) -> None:
+        self._database = Database(folder / FILE_NAME, MIGRATIONS, memory_limit)
+        self._summaries = Summaries(self._database, self._outlines, limits.max_spans_per_run // 2)
+        self._writer = Writer(self._database, self._summaries, limits.max_spans_per_run, meter)
+        self._maintenance = threading.Lock()
+
+    def close(self) -> None:
+        self._summaries.close()
+        self._database.close()
+
+    def statement(self) -> Statement:
+        return DuckDBStatement()
+
+    def rows(self, sql: Statement, text: str) -> list[tuple[Any, ...]]:
+        return self._database.rows(text, sql.used_in(text))
+
+    def settle(self) -> None:
+        self._summaries.settle(everything=True)
+
+    def narrow(self, keys: Collection[RunKey]) -> str:
+        return self._summaries.seq_range(keys)
+
+    def _outlines(self, keys: Collection[RunKey], narrow: str) -> dict[RunKey, RunRecords]:
+        return self.read_records(keys, payloads=False, narrow=narrow)
+
+    def write(self, batch: Batch) -> None:
+        self._writer.write(batch)
+
+    def locate(self, run_ids: Collection[str]) -> list[RunKey]:
+        wanted = set(run_ids)
+        unsettled = {key for key in self._summaries.unsettled() if key[1] in wanted}
+        return sorted(unsettled.union(self._summaries.stored(wanted)))
+
+    def load(self, key: RunKey, *, payloads: bool = True) -> tuple[Run, Batch] | None:
+        records = self._summaries.in_memory(key) if payloads else None
+        if records is None:
+            return super().load(key, payloads=payloads)
+        batch = records.batch()
+        return run_rows.summary_of(key, records, batch), batch
+
+    def query(
+        self,
+        sql: str,
+        *,
+        projects: Collection[str] | None,
+        hidden_projects: Collection[str],
+        max_rows: int,
+        timeout_seconds: float,
+    ) -> Table:
+        self.settle()
+        with self._database.cursor(pooled=False) as cursor:
+            return user_sql.run(cursor, sql, projects, hidden_projects, max_rows, timeout_seconds)
+
+    def rederive(self, derive: Callable[[Batch], None]) -> Iterator[tuple[int, int]]:
+        self.settle()
+        sizes = self._database.rows("SELECT project_id, id, span_count + 1 FROM runs ORDER BY first_seq")
+        step: list[RunKey] = []
+        spans = 0
+        yield 0, len(sizes)
+        for done, (project_id, run_id, size) in enumerate(sizes, 1):
+            step.append((project_id, run_id))
+            spans += size
+            if spans >= _STEP_SPANS or done == len(sizes):
+                self._rederive(step, derive)
+                step, spans = [], 0
+                yield done, len(sizes)
+
+    def _rederive(self, keys: list[RunKey], derive: Callable[[Batch], None]) -> None:
+        with self._maintenance, self._summaries.lock:
+            self.settle()
+            stored = self._summaries.stored(run_id for _, run_id in keys)
+            rows = [stored[key] for key in keys if key in stored]
+            if not rows:
+                return
+            # Records that arrive from now on are summarised later, as usual.
+            within = f"seq BETWEEN {min(r.first_seq for r in rows)} AND {self._summaries.settled_seq}"
+            runs = self.read_records(keys, payloads=True, narrow=f"{within} AND {self.narrow(keys)}")
+            changed = []
+            for run in runs.values():
+                before = [(seq, record, outline_of(record)) for seq, record in run.latest.values()]
+                derive(run.batch())
+                changed += [(seq, new) for seq, record, old in before if (new := outline_of(record)) != old]
+            summaries = run_rows.to_table(runs.items())
+            with self._database.transaction() as cursor:
+                if changed:
+                    text = f"""UPDATE records SET outline = incoming.outline FROM incoming
+                        WHERE records.seq = incoming.seq
+                            AND records.seq BETWEEN {min(changed)[0]} AND {max(changed)[0]}"""
+                    execute_with(cursor, text, table_of(changed, _OUTLINES))
+                delete_by_seq(cursor, "runs", "last_seq", [stored[key].last_seq for key in runs])
+                execute_with(cursor, "INSERT INTO runs SELECT * FROM incoming", summaries)
+
+    def delete(self, keys: Collection[RunKey], *, forever: bool) -> int:
+        listed = list(keys)
+        return sum(
+            self._delete(listed[at : at + _STEP_SPANS], forever) for at in range(0, len(listed), _STEP_SPANS)
+        )
+
+    def _delete(self, keys: list[RunKey], forever: bool) -> int:
+        doomed = table_of([(*key, key_digest(key)) for key in keys], _KEYS)
+        sql = DuckDBStatement()
+        hashed = sql.one_of("run_hash", [digest(run_id) for _, run_id in keys])
+        with self._maintenance, self._writer.commits.paused(), self._summaries.lock:
+            within = self.narrow(keys)
+            with self._database.transaction() as cursor:
+                execute_with(cursor, "CREATE TEMP TABLE doomed AS SELECT * FROM incoming", doomed)
+                named = "IN (SELECT project_id, run_id FROM doomed)"
+                records = f"FROM records WHERE {within} AND {hashed} AND (project_id, run_id) {named}"
+                count = f"SELECT count(DISTINCT (project_id, run_id, id)) {records} AND type = {SPAN}"
+                [(spans,)] = cursor.execute(count, sql.parameters).fetchall()
+                cursor.execute(f"DELETE {records}", sql.parameters)
+                cursor.execute(
+                    f"DELETE FROM runs WHERE {hashed} AND (project_id, id) {named}", sql.parameters
+                )
+                cursor.execute(f"DELETE FROM stale_runs WHERE (project_id, id) {named}")
+                if forever:
+                    cursor.execute("INSERT INTO erased_runs SELECT key_hash, false FROM doomed")
+                cursor.execute("DROP TABLE doomed")
+            self._summaries.forget(keys)
+            if forever:
+                self._writer.erased.update(map(key_digest, keys))
+        return int(spans)
+
+    def erased(self, keys: Collection[RunKey]) -> set[RunKey]:
+        return (
+            {key for key in keys if key_digest(key) in self._writer.erased} if self._writer.erased else set()
+        )
+
+    def holds_erased_bytes(self) -> bool:
+        return bool(self._database.rows("SELECT 1 FROM erased_runs WHERE NOT purged LIMIT 1"))
+
+    def size_bytes(self) -> int:
+        return self._database.size_bytes()
+
+    def compact(self) -> None:
+        with self._maintenance:
+            Rewrite(self._database, self._summaries, self._writer).compact()
+
+    def backup(self, folder: Path) -> None:
+        with self._maintenance:
+            Rewrite(self._database, self._summaries, self._writer).back_up(folder / FILE_NAME)

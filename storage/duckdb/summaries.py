@@ -1,0 +1,254 @@
+"""Keeps the `runs` table in step with `records`.
+
+A commit only appends records. Their runs are summarised soon after, many at once, and always before a read.
+After a crash, the runs to summarise are those with records past the table's highest `last_seq`, and those in
+`stale_runs`.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import pyarrow as pa
+from msgspec.structs import replace
+
+from spanreel.model.batch import Batch, RunKey
+from spanreel.model.errors import TryAgain
+from spanreel.storage import run_rows
+from spanreel.storage.duckdb.database import Cursor, Database
+from spanreel.storage.duckdb.dialect import DuckDBStatement, execute_with
+from spanreel.storage.record_rows import RunRecords, digest, table_of
+
+log = logging.getLogger(__name__)
+
+_ROUND_RECORDS = 4096
+_ROUND_BYTES = 16 * 2**20
+_ROUNDS_BEHIND = 3
+"""When this many rounds are waiting, writers wait too, which bounds memory and the work left to a read."""
+_IDLE_SECONDS = 1.0
+_SMALL_RUN = 128
+_QUIET_SECONDS_PER_RECORD = 0.001
+_STALE_RUNS = pa.schema([("project_id", pa.string()), ("id", pa.string()), ("first_seq", pa.int64())])
+
+ReadOutlines = Callable[[Collection[RunKey], str], dict[RunKey, RunRecords]]
+
+
+class Stored(NamedTuple):
+    """What the `runs` table says of a run."""
+
+    first_seq: int
+    last_seq: int
+    size: int
+
+
+@dataclass
+class _Stale:
+    """A run with records that its summary lacks and that are no longer in memory."""
+
+    first_seq: int
+    records: int = 0
+    touched: float = 0
+
+    def can_wait(self, stored: Stored | None) -> bool:
+        """A large run waits until it has grown by half or gone quiet, so that its pieces cost linear time."""
+        if stored is None or stored.size < _SMALL_RUN or self.records >= stored.size / 2:
+            return False
+        return time.monotonic() - self.touched < stored.size * _QUIET_SECONDS_PER_RECORD
+
+
+@dataclass
+class Journal:
+    """What summarising has changed, for a copy of the file that is being made meanwhile."""
+
+    run_hashes: set[int] = field(default_factory=set)
+    superseded: list[int] = field(default_factory=list)
+
+
+class Summaries:
+    def __init__(self, database: Database, read_outlines: ReadOutlines, large_run: int) -> None:
+        self._database = database
+        self._read_outlines = read_outlines
+        self._large_run = large_run
+        self.lock = threading.RLock()
+        """Held by whoever changes the `runs` table."""
+        self.journal: Journal | None = None
+        self._state = threading.Lock()
+        self._fresh: dict[RunKey, RunRecords] = {}
+        self._fresh_rounds = 0.0
+        self._stale: dict[RunKey, _Stale] = {}
+        self._recover()
+        self._wake = threading.Event()
+        self._closing = False
+        self._thread = threading.Thread(target=self._keep_up, name="summaries", daemon=True)
+        self._thread.start()
+
+    def _recover(self) -> None:
+        rows = self._database.rows
+        [(settled,)] = rows("SELECT coalesce(max(last_seq), 0) FROM runs")
+        [(newest,)] = rows(f"SELECT coalesce(max(seq), {settled}) FROM records WHERE seq > {settled}")
+        self.committed_seq: int = newest
+        self.settled_seq: int = settled
+        saved = rows("SELECT project_id, id, first_seq FROM stale_runs")
+        self._saved_stale = {(project_id, id) for project_id, id, _ in saved}
+        later = rows(f"SELECT project_id, run_id, min(seq) FROM records WHERE seq > {settled} GROUP BY ALL")
+        for project_id, id, first_seq in saved + later:
+            self._mark_stale((project_id, id), first_seq, self._large_run)
+        large = rows(f"SELECT project_id, id, span_count FROM runs WHERE span_count >= {self._large_run}")
+        self._large: dict[RunKey, int] = {(project_id, id): count for project_id, id, count in large}
+
+    def close(self) -> None:
+        self._closing = True
+        self._wake.set()
+        self._thread.join()
+
+    def note(self, batch: Batch, first_seq: int, received_ns: int, size_bytes: int) -> None:
+        """Takes in a batch that was just committed."""
+        with self._state:
+            fresh = self._fresh
+            for seq, record in enumerate(batch, first_seq):
+                key = record.project_id, record.run_id
+                run = fresh.get(key)
+                if run is None:
+                    run = fresh[key] = RunRecords(seq, seq, received_ns, received_ns)
+                run.add(seq, received_ns, record)
+            self.committed_seq = first_seq + len(batch) - 1
+            self._fresh_rounds += max(len(batch) / _ROUND_RECORDS, size_bytes / _ROUND_BYTES)
+        if self._fresh_rounds >= 1:
+            self._wake.set()
+
+    def _mark_stale(self, key: RunKey, first_seq: int, records: int) -> None:
+        stale = self._stale.setdefault(key, _Stale(first_seq))
+        stale.first_seq = min(stale.first_seq, first_seq)
+        stale.records += records
+        stale.touched = time.monotonic()
+
+    def doubt(self, batch: Batch, first_seq: int) -> None:
+        """Takes in a batch whose commit failed, since it may have reached the disk all the same."""
+        with self.lock, self._state:
+            for record in batch:
+                self._mark_stale((record.project_id, record.run_id), first_seq, 1)
+            self.committed_seq = first_seq + len(batch) - 1
+
+    def hold_back(self) -> None:
+        if self._fresh_rounds >= _ROUNDS_BEHIND:
+            with self.lock:
+                if self._fresh_rounds >= _ROUNDS_BEHIND:
+                    self.settle(everything=False)
+
+    def most_spans(self, key: RunKey) -> int:
+        """An upper bound on a run's stored spans that needs no query."""
+        with self._state:
+            fresh, stale = self._fresh.get(key), self._stale.get(key)
+            unsettled = (len(fresh.latest) if fresh else 0) + (stale.records if stale else 0)
+            return self._large.get(key, self._large_run) + unsettled
+
+    def stored(self, run_ids: Iterable[str]) -> dict[RunKey, Stored]:
+        wanted = set(run_ids)
+        sql = DuckDBStatement()
+        rows = self._database.rows(
+            f"""SELECT project_id, id, first_seq, last_seq, span_count + event_count FROM runs
+            WHERE {sql.one_of("run_hash", [digest(run_id) for run_id in wanted])}""",
+            sql.parameters,
+        )
+        return {row[:2]: Stored(*row[2:]) for row in rows if row[1] in wanted}
+
+    def unsettled(self) -> list[RunKey]:
+        with self._state:
+            return [*self._fresh, *self._stale]
+
+    def seq_range(self, keys: Collection[RunKey]) -> str:
+        """A condition that all the records of these runs meet."""
+        # Memory is read first: a run leaves it only after its row is in the table.
+        with self._state:
+            starts = [self._fresh[key].first_seq for key in keys if key in self._fresh]
+            starts += [self._stale[key].first_seq for key in keys if key in self._stale]
+        stored = self.stored(id for _, id in keys)
+        rows = [stored[key] for key in keys if key in stored]
+        if starts:
+            return f"seq >= {min(starts + [row.first_seq for row in rows])}"
+        if not rows:
+            return "false"
+        return f"seq BETWEEN {min(row.first_seq for row in rows)} AND {max(row.last_seq for row in rows)}"
+
+    def in_memory(self, key: RunKey) -> RunRecords | None:
+        """A run that is so new that all its records are still here."""
+        with self._state:
+            fresh = None if key in self._stale else self._fresh.get(key)
+            copy = fresh and replace(fresh, latest=dict(fresh.latest))
+        return copy if copy and key not in self.stored([key[1]]) else None
+
+    def forget(self, keys: Collection[RunKey]) -> None:
+        with self._state:
+            for key in keys:
+                self._fresh.pop(key, None)
+                self._stale.pop(key, None)
+                self._large.pop(key, None)
+
+    def _keep_up(self) -> None:
+        while not self._closing:
+            self._wake.wait(_IDLE_SECONDS)
+            self._wake.clear()
+            try:
+                self.settle(everything=False)
+            except TryAgain as error:
+                log.debug("Summaries wait: %s", error)
+            except Exception:
+                log.exception("Summaries failed.")
+
+    def settle(self, *, everything: bool) -> None:
+        if not self._fresh and not self._stale:
+            return
+        with self.lock:
+            with self._state:
+                fresh, self._fresh, self._fresh_rounds = self._fresh, {}, 0
+                whole = {key: run for key, run in fresh.items() if key not in self._stale}
+                # They count as stale until their rows are written, so a failure here loses nothing.
+                for key, run in fresh.items():
+                    self._mark_stale(key, run.first_seq, len(run.latest))
+                stale, upto = dict(self._stale), self.committed_seq
+            if stale:
+                self._summarise(stale, whole, upto, everything)
+
+    def _summarise(
+        self, stale: dict[RunKey, _Stale], whole: dict[RunKey, RunRecords], upto: int, everything: bool
+    ) -> None:
+        stored = self.stored(id for _, id in stale)
+        due = [key for key, run in stale.items() if everything or not run.can_wait(stored.get(key))]
+        waiting = stale.keys() - due
+        if not due and waiting == self._saved_stale:
+            return
+        runs = {key: whole[key] for key in due if key in whole and key not in stored}
+        if older := [key for key in due if key not in runs]:
+            first_seq = min((stored.get(key) or stale[key]).first_seq for key in older)
+            runs |= self._read_outlines(older, f"seq BETWEEN {first_seq} AND {upto}")
+        table = run_rows.to_table(runs.items())
+        replaced = [stored[key].last_seq for key in due if key in stored]
+        superseded = [seq for run in runs.values() for seq in run.superseded]
+        with self._database.transaction() as cursor:
+            delete_by_seq(cursor, "runs", "last_seq", replaced)
+            delete_by_seq(cursor, "records", "seq", superseded)
+            execute_with(cursor, "INSERT INTO runs SELECT * FROM incoming", table)
+            if waiting != self._saved_stale:
+                cursor.execute("DELETE FROM stale_runs")
+                saved = table_of([(*key, stale[key].first_seq) for key in waiting], _STALE_RUNS)
+                execute_with(cursor, "INSERT INTO stale_runs SELECT * FROM incoming", saved)
+        self._saved_stale, self.settled_seq = waiting, upto
+        if self.journal is not None:
+            self.journal.run_hashes.update(digest(id) for _, id in due)
+            self.journal.superseded += superseded
+        with self._state:
+            for key, count in zip(runs, table["span_count"].to_pylist(), strict=True):
+                if count >= self._large_run:
+                    self._large[key] = count
+            for key in due:
+                del self._stale[key]
+
+
+def delete_by_seq(cursor: Cursor, table: str, column: str, seqs: list[int]) -> None:
+    if seqs:
+        sql = DuckDBStatement()
+        within = f"{column} BETWEEN {min(seqs)} AND {max(seqs)}"
+        cursor.execute(f"DELETE FROM {table} WHERE {within} AND {sql.one_of(column, seqs)}", sql.parameters)

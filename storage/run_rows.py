@@ -1,0 +1,109 @@
+"""Turns a run's records into its row of the `runs` table: columns to search by, and the whole summary."""
+
+import logging
+from collections.abc import Iterable
+from operator import attrgetter
+from typing import Any
+
+import pyarrow as pa
+from msgspec.json import Decoder, encode
+
+from spanreel.model.batch import Batch, RunKey
+from spanreel.model.run import Run
+from spanreel.model.summary import summarize
+from spanreel.storage.record_rows import RunRecords, digest, table_of
+
+log = logging.getLogger(__name__)
+
+USAGE = (
+    "llm_calls",
+    "input_tokens",
+    "output_tokens",
+    "cache_read_tokens",
+    "cache_write_tokens",
+    "reasoning_tokens",
+    "cost_picos",
+    "unpriced_calls",
+)
+"""What is summed over calls."""
+
+_TEXTS = (
+    *("project_id", "id", "name", "status", "failure_tag", "task_id", "task_fingerprint", "agent_name"),
+    *("model", "session_key", "person_id", "copy_of"),
+)
+_NUMBERS = (
+    *("start_ns", "end_ns", "last_heard_ns", "duration_ms", "span_count", "event_count", "tool_calls"),
+    *("unmetered_calls", "total_tokens"),
+)
+# A double holds every whole number of picos up to 9,000 units, and rounds to the right micro far beyond.
+_USAGE_FIELDS = [(name, pa.float64() if name == "cost_picos" else pa.int64()) for name in USAGE]
+_CALL = pa.struct([("twin", pa.int64()), ("duration_ns", pa.int64()), ("model", pa.string()), *_USAGE_FIELDS])
+_TOOL = pa.struct([("name", pa.string()), ("calls", pa.int64()), ("failures", pa.int64())])
+
+SCHEMA = pa.schema(
+    [
+        *((name, pa.int64()) for name in ("run_hash", "first_seq", "last_seq")),
+        *((name, pa.string()) for name in _TEXTS),
+        *((name, pa.int64()) for name in _NUMBERS),
+        ("pinned", pa.bool_()),
+        ("generated_root", pa.bool_()),
+        ("labels", pa.list_(pa.string())),
+        *_USAGE_FIELDS,
+        ("calls", pa.list_(_CALL)),
+        ("twins", pa.list_(pa.int64())),
+        ("models", pa.list_(pa.string())),
+        ("tools", pa.list_(_TOOL)),
+        ("search_names", pa.string()),
+        ("search_text", pa.string()),
+        ("summary", pa.string()),
+    ]
+)
+
+_plain_columns = attrgetter(*_TEXTS, *_NUMBERS, "pinned", "generated_root", "labels")
+_tokens = attrgetter(*USAGE[:6])
+_searched_names = attrgetter(
+    "id", "name", "failure_tag", "task_id", "agent_name", "model", "session_key", "person_id"
+)
+
+decode_run = Decoder(Run).decode
+
+
+def summary_of(key: RunKey, records: RunRecords, batch: Batch) -> Run:
+    try:
+        run = summarize(batch)
+    except Exception:
+        # The records are already acknowledged, so one odd run must not keep all the others from being listed.
+        log.exception("Run %r could not be summarised. Please report this.", key[1])
+        run = Run(project_id=key[0], id=key[1], status="unreadable", span_count=len(batch.spans))
+    run.created_ns, run.updated_ns = records.created_ns, records.updated_ns
+    return run
+
+
+def to_table(runs: Iterable[tuple[RunKey, RunRecords]]) -> pa.Table:
+    return table_of(
+        [_row(summary_of(key, records, records.batch()), records) for key, records in runs], SCHEMA
+    )
+
+
+def _row(run: Run, records: RunRecords) -> tuple[Any, ...]:
+    calls = [
+        (
+            digest(f"{run.project_id}\n{call.twin_key}") if call.twin_key else 0,
+            call.duration_ns,
+            call.model,
+            *_tokens(call),
+            float(call.cost_picos),
+            call.unpriced_calls,
+        )
+        for call in run.calls
+    ]
+    return (
+        *(digest(run.id), records.first_seq, records.last_seq, *_plain_columns(run)),
+        *(*_tokens(run), float(run.cost_picos), run.unpriced_calls, calls),
+        list({call[0] for call in calls if call[0]}),
+        list({call[2] for call in calls if call[2]}),
+        [(tool.name, tool.calls, tool.failures) for tool in run.tools],
+        "\n".join(filter(None, _searched_names(run))).casefold(),
+        "\n".join(filter(None, (run.user_text, run.response_text, *run.labels))).casefold(),
+        encode(run),
+    )
