@@ -30,9 +30,10 @@ class Unescaped:
         self.changed = len(self._pieces) > 1
 
     def text(self) -> bytes:
-        """Quotes that were not escaped become line ends, so that no value runs out of its string."""
-        pieces = self._pieces.copy()
-        pieces[::2] = [piece.replace(b'"', b"\n") for piece in pieces[::2]]
+        """Where strings are in double quotes, those become line ends, so that no value runs out of one."""
+        pieces, escaped = self._pieces.copy(), set(self._pieces[1::2])
+        if b"'" not in escaped:
+            pieces[::2] = [piece.replace(b'"', b"\n") for piece in pieces[::2]]
         return b"".join(pieces)
 
     @cached_property
@@ -53,6 +54,9 @@ class Unescaped:
         first, last = bisect_right(starts, start) - 1, bisect_right(starts, end) - 1
         if first % 2 and start > starts[first]:
             start = starts[first + 1]
+        elif first and start == starts[first] and self._pieces[first - 1] == b"\\":
+            deeper = _ESCAPE.match(b"\\" + self._source[first][:5])
+            start += deeper.end() - 1 if deeper else 0
         return start, starts[last] if last % 2 else end
 
 

@@ -1,6 +1,6 @@
 """Finds the value after a sensitive name in text: JSON, reprs, env files, YAML, headers, URLs, commands.
 
-RE2 finds the names. The `re` patterns here are anchored at a name and never backtrack far.
+RE2 finds the names. The `re` patterns here start at one, and read no stretch of text more than a few times.
 """
 
 import re
@@ -13,23 +13,21 @@ from spanreel.model.secrets import NAME_ENDS, NAME_LENGTH, NAME_SUFFIX, SCHEMA_K
 _NAME = f"({NAME_ENDS}){NAME_SUFFIX}"
 _Q = """["']"""
 
-# Each form ends where the value starts. Its first group is the end of the name.
+# Each form ends where the value starts. Its group is the end of the name.
 FORMS = tuple(
     f"(?i:{form})"
     for form in (
         rf"{_NAME}(?:{_Q}(?:\s*|\][ \t]*)|[ \t]*|\*\*)(?:=>|:=|[:=])",
         rf"--(?:[a-z]+-){{0,3}}{_NAME}(?: |{_Q},)",
         rf"[\[(]\s*b?{_Q}(?:(?:[a-z]+-){{1,3}}{_NAME}|(authorization|cookie|api-key)){_Q},",
-        rf"(?:key|name){_Q}?\s*[:=]\s*{_Q}?[\w.-]{{0,40}}{_NAME}{_Q}?,?\s+{_Q}?value{_Q}?\s*[:=]".replace(
-            r",?\s+", r"[,\s]+"
-        ),
+        rf"(?:key|name){_Q}?\s*[:=]\s*{_Q}?[\w.-]*{_NAME}{_Q}?[,\s]+{_Q}?value{_Q}?\s*[:=]",
         rf"<(?:[a-z]+[:_-]?)?{_NAME}>",
         r"(pass(?:word|phrase)|api key|token) (?:is|was):? ",
     )
 )
 
-LABEL = rf"(?i:(?:key|name){_Q}:{_Q}[^\"]{{0,64}}{_NAME}{_Q})"
-"""An attribute whose value names a secret that another attribute holds."""
+LABEL = rf'(?i:(?:key|name)":"[\w. -]*{_NAME}")'
+"""In JSON, an attribute whose value names the secret that another attribute holds."""
 
 
 class Found(NamedTuple):
@@ -39,60 +37,6 @@ class Found(NamedTuple):
     """What must surround the marker, where it replaces a JSON number."""
 
 
-_NAME_CHARS = (string.ascii_letters + string.digits + "_.-").encode()
-_SUFFIX = re.compile(f"(?i){NAME_SUFFIX}(?![a-z0-9])".encode())
-_DOUBLE = rb'"((?:[^"\\\n]|\\.)*+)'
-_SINGLE = rb"'((?:[^'\\\n]|\\.)*+(?=')|[^'\"\\\n]*+)"
-_QUOTED = re.compile(rb"(?:Secret\w*\()?[bru]?(?:" + _DOUBLE + b"|" + _SINGLE + b")")
-_NUMBER = rb"-?\d++(?:\.\d++)?+(?:[eE][+-]?\d++)?+"
-_ITEM = re.compile(
-    rb"[\s,:]*+(?:([\[{(])|([\]})])|b?" + _DOUBLE + b'"?|b?' + _SINGLE + b"'?|(" + _NUMBER + rb")|\w+)"
-)
-_JSON_NUMBER = re.compile(_NUMBER + rb"(?=\s*+(?:[,}\]]|\Z))")
-_IS_KEY = re.compile(rb"\s*+:")
-_SCHEMA = re.compile(
-    rb"""\{(?:[^{}]{0,200}?[\s,])?["'](?:%b)["']\s*:""" % "|".join(map(re.escape, SCHEMA_KEYS)).encode()
-)
-_SPACE = re.compile(rb"\s*+")
-_BLANKS = re.compile(rb"(?:\*\* )?[ \t]*+")
-_BARE = re.compile(
-    rb"""(?:[^\s"'`\\&;,<]|[&;,](?![\w.\[\]-]{1,40}=|[\s"'\\]|\Z)|\\(?![\\"'/bfnrtu])|<(?![/a-z])|'(?=\w))*+"""
-)
-_REST_OF_LINE = re.compile(rb"""[^\r\n"'\\]*+""")
-_ELEMENT = re.compile(rb"""[^<\r\n"\\]*+(?=</)""")
-_BLOCK = re.compile(rb"[|>][+-]?\r?\n( ++)([^\r\n]*+(?:\r?\n\1[^\r\n]*+)*+)")
-_LINE_END = re.compile(rb"""[ \t]*+(?:[\r\n"'#]|\\[nr]|\Z)""")
-_STRING_ENDED = re.compile(rb"\s*+[,:;)\]}+%]|\s|\.\w+\(")
-_CODE = re.compile(
-    rb"[=:(\[{/~]|\.\.?/|--?[a-z]|[*&!@]{0,2}[A-Za-z_$][\w$]*+(?:(?:\??\.|::|->)[A-Za-z_]\w*+)*+(?:\(|\[|<[A-Za-z])"
-    rb"|[*&!]?[A-Za-z_$]++(?:(?:\??\.|::|->)[A-Za-z_]++\d?)++[!?]?\Z|(?:self|this|cls)\.|\$?\{"
-)
-_WORD = re.compile(rb"[*&]{0,2}[A-Za-z_\x80-\xff-]++[?!:]?")
-_REFERENCE = re.compile(
-    rb"(?i).*(?:pass|pwd|secret|token|key|auth|cred|_).*|(?:str|string|bytes|int|bool|boolean|number|any|object"
-    rb"|text|required|optional|value|yes|no|await|new|not|lambda|function|unknown|incorrect|invalid|missing)"
-)
-
-
-def named_secrets(text: bytes, form: Any, is_json: bool, skip: frozenset[str]) -> Iterator[Found]:
-    """The values that follow the compiled `form`. In JSON only whole members count; strings come later."""
-    position = 0
-    while match := form.search(text, position):
-        position = match.end()
-        start, end = match.span(match.lastindex)
-        suffix = _SUFFIX.match(text, end)
-        end = suffix.end() if suffix else end
-        head = text[max(start - NAME_LENGTH, 0) : start]
-        before = head.rstrip(_NAME_CHARS)
-        name = head[len(before) :] + text[start:end]
-        joint = text[end:position]
-        entry = sensitive(name.decode())
-        if entry is None or name.decode() in skip or (is_json and not joint.startswith(b'"')):
-            continue
-        found, position = _value(text, position, entry, _Place(before, name, joint))
-        yield from (each for each in found if entry.check(text[each.start : each.end]))
-
-
 class _Place(NamedTuple):
     before: bytes
     name: bytes
@@ -100,8 +44,74 @@ class _Place(NamedTuple):
     """What stands between the name and its value."""
 
 
+_NAME_CHARS = (string.ascii_letters + string.digits + "_.-").encode()
+_SUFFIX = re.compile(f"(?i){NAME_SUFFIX}(?![a-z0-9])".encode())
+_SPACE = re.compile(rb"\s*+")
+_BLANKS = re.compile(rb"(?:\*\* )?[ \t]*+")
+
+# A quote after a doubled backslash is an escaped one, one level further in, unless a delimiter follows.
+_DOUBLE = rb'"((?:[^"\\\n]|\\\\"(?![ \t]*+(?:[,:;)\]}\r\n]|\Z))|\\.)*+)'
+_SINGLE = rb"""'((?:[^'\\\n]|\\.)*+(?=')|[^'"\\\n]*+)"""
+_NUMBER = rb"-?\d++(?:\.\d++)?+(?:[eE][+-]?\d++)?+"
+_QUOTED = re.compile(rb"""(?:Secret\w{3,5}\()?[bru]?(?:%b|%b|`([^`\s"\\]++)`)""" % (_DOUBLE, _SINGLE))
+_STRING_ENDED = re.compile(rb"[,:;)\]}]|\s|\.\w+\(")
+_JSON_NUMBER = re.compile(_NUMBER + rb"(?=\s*+(?:[,}\]]|\Z))")
+_ITEM = re.compile(rb"""[\s,:]*+(?:([\[{(])|([\]})])|b?%b"?|b?%b'?|(%b)|\w+)""" % (_DOUBLE, _SINGLE, _NUMBER))
+_IS_KEY = re.compile(rb"\s*+:")
+_SCHEMA = re.compile(
+    rb"""\{(?:[^{}]{0,200}?[\s,])?["'](?:%b)["']\s*:""" % "|".join(map(re.escape, SCHEMA_KEYS)).encode()
+)
+_ELEMENT = re.compile(rb'[^<\r\n"\\]*+(?=</)')
+_BLOCK = re.compile(rb'[|>][+-]?\r?\n( ++)([^\r\n"]*+(?:\r?\n\1[^\r\n"]*+)*+)')
+_REST_OF_LINE = re.compile(rb"""[^\r\n"'\\]*+""")
+_LINE_END = re.compile(rb"""[ \t]*+(?:[\r\n"'#]|\\[nr]|\Z)""")
+_PASSPHRASE = re.compile(rb"[a-z]++(?: [a-z]++){1,11}(?=[ \t]*(?:[\r\n]|\Z))")
+_DESCRIPTION = re.compile(rb"\b(?:the|an?|to|of|for|is|if|or|be|in|not|with|used?|pass\w*|key|secret)\b")
+
+_BARE = re.compile(
+    rb"""(?x) (?: [^\s"'`\\&;,<]
+    | [&;,] (?! [\w.\[\]-]{1,40}= | [\s"'\\] | \Z )  # but not before the next setting
+    | \\ (?! [\\"'/bfnrtu] ) | < (?! / ) | ' (?= \w ) )*+"""
+)
+_CODE = re.compile(
+    rb"""(?x) [=:(\[{~/] | \.\.?/ | --?[a-z] | \$\{ | ![01]\b | (?:self|this|cls)\.
+    | (?:None|null|nil|undefined|[Tt]rue|[Ff]alse) \W
+    | \w+ , \w+ :                                                       # minified JavaScript
+    | [*&!@]{0,2} [A-Za-z_$][\w$]*+ (?: (?:\??\.|::|->) [A-Za-z_]\w*+ )*+ (?: [(\[] | <[A-Z] )  # a call
+    | [*&!]? [A-Za-z_$][\w$]*+ (?: (?:\??\.|::|->) \w*[A-Za-z_] )++ [!?]? \Z  # an attribute"""
+)
+_IDENTIFIER = re.compile(rb"[A-Za-z_][\w.]*+")
+_WORD = re.compile(rb"[*&]{0,2}[A-Za-z_\x80-\xff-]++[?!]?")
+_MENTION = re.compile(rb"(?i)pass|pwd|secret|token|key|auth|cred|_")
+_KEYWORD = re.compile(
+    rb"(?i:str|string|bytes|int|bool|boolean|number|any|object|text|required|optional|value|yes|no|await|new"
+    rb"|not|lambda|function|unknown|incorrect|invalid|missing)|.*_.*|(?:[A-Z]+[a-z]+)*(?:Key|Str|Bytes|Token|Types?)"
+    rb"|(?:[A-Z][a-z]+)*(?:ClientSecret|Auth|Credentials?)(?:[A-Z][a-z]+)*"
+)
+_GLANCE = 200
+"""How much of a value decides whether it is code."""
+
+
+def named_secrets(text: bytes, form: Any, is_json: bool, skip: frozenset[str]) -> Iterator[Found]:
+    """The values after the compiled `form`. In JSON only its own members count, not what its strings say."""
+    position = 0
+    while match := form.search(text, position):
+        position = match.end()
+        start, end = match.span(match.lastindex)
+        end = _end(_SUFFIX, text, end)
+        head = text[max(start - NAME_LENGTH, 0) : start]
+        before = head.rstrip(_NAME_CHARS)
+        place = _Place(before, head[len(before) :] + text[start:end], text[end:position])
+        name = place.name.decode()
+        if (is_json and not place.joint.startswith(b'"')) or name in skip or before[:-1].endswith(b" in ("):
+            continue
+        if entry := sensitive(name):
+            found, position = _value(text, position, entry, place)
+            yield from (each for each in found if entry.check(text[each.start : each.end]))
+
+
 def _value(text: bytes, position: int, entry: Name, place: _Place) -> tuple[list[Found], int]:
-    """The candidates at a position, and where to search on. Nothing long is read twice."""
+    """The candidates at a position, and where to search on."""
     member = place.joint.startswith((b'"', b"'"))
     start = _end(_SPACE if member else _BLANKS, text, position)
     if place.joint == b">":
@@ -111,28 +121,38 @@ def _value(text: bytes, position: int, entry: Name, place: _Place) -> tuple[list
         first, last = quoted.span(quoted.lastindex or 0)
         # In `input("Password: ")` the quote closes a string, and opens none.
         if not member and _STRING_ENDED.match(text, first):
-            return [], position
+            return [], first
         return [Found(first, last)], last
-    if member and text.startswith((b"[", b"{"), start):
-        wrapped = place.joint.rstrip(b"\"': \t\n").lower().endswith(b"value")
-        if text.startswith(b"[", start) or (
-            (entry.covers_objects or wrapped) and not _SCHEMA.match(text, start)
-        ):
-            return _items(text, start)
-        return [], position
-    if member and (number := _JSON_NUMBER.match(text, start)):
-        return [Found(start, number.end(), place.joint[:1])], number.end()
+    if member:
+        return _unquoted_member(text, start, entry, place)
     if block := _BLOCK.match(text, start):
         return [Found(*block.span(2))], block.end()
-    if start > position and place.joint == b"=":
+    if start > position and place.joint == b"=":  # An empty setting, and then the next.
         return [], position
-    is_header = place.name.lower().endswith(b"cookie") and place.joint == b":"
-    end = _end(_REST_OF_LINE if is_header else _BARE, text, start)
-    value = text[start:end].rstrip(b".)]}" if not place.name.isupper() or member else b"")
-    if is_header or _is_literal(value, text, start, place):
+    if place.joint == b":" and place.name.lower().endswith(b"cookie"):
+        end = _end(_REST_OF_LINE, text, start)
+        return [Found(start, end)], end
+    if place.joint == b":" and entry.covers_objects and place.name.islower() and _opens_line(place):
+        words = _PASSPHRASE.match(text, start)
+        if words and not _DESCRIPTION.search(words[0]):
+            return [Found(*words.span())], words.end()
+    end = _end(_BARE, text, start)
+    value = text[start:end]
+    value = value if place.name.isupper() and place.joint == b"=" else value.rstrip(b".:)]}")
+    if _is_literal(value, text, start + len(value), place):
         return [Found(start, start + len(value))], end
-    # What was passed over may hold another name, as in `token=f(password=x1y2z3)`.
-    return [], max(position, end - 4 * NAME_LENGTH) if end - start > 8 * NAME_LENGTH else position
+    # What is passed over may hold another name, as in `token=login(password=hunter2)`.
+    return [], max(position, end - _GLANCE)
+
+
+def _unquoted_member(text: bytes, start: int, entry: Name, place: _Place) -> tuple[list[Found], int]:
+    if number := _JSON_NUMBER.match(text, start):
+        return [Found(start, number.end(), place.joint[:1])], number.end()
+    covered = entry.covers_objects or b"value" in place.joint.lower()
+    opening = text[start : start + 1]
+    if opening == b"[" or (opening == b"{" and covered and not _SCHEMA.match(text, start)):
+        return _items(text, start)
+    return [], start
 
 
 def _end(pattern: re.Pattern[bytes], text: bytes, start: int) -> int:
@@ -153,27 +173,30 @@ def _items(text: bytes, position: int) -> tuple[list[Found], int]:
     return found, position
 
 
-def _is_literal(value: bytes, text: bytes, start: int, place: _Place) -> bool:
+def _opens_line(place: _Place) -> bool:
+    """YAML is indented, and so is code; a setting in an INI file is not."""
+    line = place.before.rpartition(b"\n")[2]
+    return not (line.strip(b" \t-") if place.joint.endswith(b":") else line)
+
+
+def _is_literal(value: bytes, text: bytes, end: int, place: _Place) -> bool:
     """Whether an unquoted value is the secret itself, rather than code or the next word of a sentence."""
     before, name, joint = place
-    end = start + len(value)
-    setting = joint == b"=" and (
-        name.isupper() or name.startswith(b"--") or before.endswith((b"?", b"&", b";"))
-    )
-    if len(value) < (1 if setting else 4) or _CODE.match(value[:200]):
-        return setting and value.startswith(b"/") and len(value) >= 20 and b"." not in value
+    value = value[:_GLANCE]
+    in_arguments = text.startswith((b",", b")", b" |", b" ="), end)
+    if joint == b"=" and (name.isupper() or name.startswith(b"--") or before.endswith((b"?", b"&", b";"))):
+        is_path = value.startswith((b"/", b"./", b"~/")) and not re.search(rb"\d[A-Za-z]*[A-Z]|\+", value)
+        return not is_path and not value.startswith((b"=", b"$(", b"${", b"os.", b"process.", b"settings."))
+    if len(value) < 4 or _CODE.match(value):
+        return False
+    if joint.startswith((b" is", b" was")):
+        return len(value) >= 6 and bool(re.search(rb"\d", value))
     if not _WORD.fullmatch(value):
-        return not joint.startswith((b" is", b" was")) or bool(re.search(rb"\d", value) and len(value) >= 6)
-    if setting:
-        return not (value.isupper() and _REFERENCE.fullmatch(value[:200]))
-    if name.startswith(b"--"):
-        return (
-            not value.isupper() and not _REFERENCE.fullmatch(value[:200]) and bool(_LINE_END.match(text, end))
-        )
-    if joint.startswith((b" is", b" was")) or _REFERENCE.fullmatch(value[:200]):
+        looks_like_code = in_arguments or (joint == b" =" and not _opens_line(place))
+        return not (looks_like_code and _IDENTIFIER.fullmatch(value) and _MENTION.search(value))
+    if _KEYWORD.fullmatch(value) or (joint != b":" and _MENTION.search(value)):
         return False
     if joint == b"=":
-        return not text.startswith((b",", b")"), end)
-    line = before.rpartition(b"\n")[2]
-    opens_line = not line.strip(b" \t-") if joint.endswith(b":") else not line
-    return opens_line and bool(_LINE_END.match(text, end))
+        return not in_arguments
+    alone = not value.isupper() if name.startswith(b"--") else _opens_line(place)
+    return alone and bool(_LINE_END.match(text, end))

@@ -225,19 +225,24 @@ class SecretFinder:
             if index and leaves[index - 1][2] and not leaf[2]:
                 key = leaves[index - 1][1].decode(errors="replace")
             inner = Unescaped(leaf[1])
-            inside = _lifted(self._find(inner.text(), key, identities, level + 1), inner, start)
-            found += inside
-        # A pattern with a quote in it is about the JSON itself. It masks the values that it touches.
-        ends = [end for _, end in spans]
-        for each in self._unmasked(text, list(self._own_matches(text, quoting=True))):
-            index = bisect_right(ends, each.start)
-            while index < len(spans) and spans[index][0] < each.end:
-                (start, end), leaf = spans[index], leaves[index]
-                whole = each.start <= start and end <= each.end
-                if whole and not leaf[2] and not self.allows(text[start:end]):
-                    found.append(Finding(start, end, each.rule, b"" if leaf[3] is None else b'"'))
-                index += 1
-        return found
+            found += _lifted(self._find(inner.text(), key, identities, level + 1), inner, start)
+        return found + self._unmasked(text, list(self._across_leaves(text, leaves)))
+
+    def _across_leaves(self, text: bytes, leaves: list[re.Match[bytes]]) -> Iterator[Finding]:
+        """A user's pattern with a quote in it may be about the JSON itself. It masks the values it covers."""
+        values = [leaf for leaf in leaves if not leaf[2]]
+        ends = [leaf.end() for leaf in values]
+        for each in self._own_matches(text, quoting=True):
+            for index in range(bisect_right(ends, each.start), len(values)):
+                leaf = values[index]
+                if leaf.start() >= each.end:
+                    break
+                if leaf[3] is not None:
+                    yield Finding(*leaf.span(), each.rule, b'"')
+                    continue
+                start, end = max(each.start, leaf.start(1)), min(each.end, leaf.end(1))
+                if (start, end) == leaf.span(1) or text.find(b"\\", *leaf.span(1)) < 0:
+                    yield Finding(start, end, each.rule)
 
     def _unmasked(self, text: bytes, found: list[Finding]) -> list[Finding]:
         """Leaves out what is allowed, and the parts that are markers or hashes already."""
@@ -309,14 +314,14 @@ def _lifted(found: list[Finding], inner: Unescaped, offset: int) -> list[Finding
 
 
 def _merged(found: list[Finding]) -> list[Finding]:
-    """Joins findings that overlap. The one that was found first, by the more telling rule, names the mask."""
-    merged: list[tuple[int, Finding]] = []
-    for rank, each in sorted(enumerate(found), key=lambda ranked: ranked[1].start):
+    """Joins findings that overlap. The longest names the mask, and of equals the one that was found first."""
+    merged: list[Finding] = []
+    for each in sorted(found, key=lambda each: (each.start, -each.end)):
         if each.start >= each.end:
             continue
-        if merged and each.start < merged[-1][1].end:
-            last = merged[-1][1]
-            rank, named = min(merged.pop(), (rank, each))
-            each = named._replace(start=last.start, end=max(last.end, each.end))
-        merged.append((rank, each))
-    return [each for _, each in merged]
+        if merged and each.start < merged[-1].end:
+            last = merged.pop()
+            longest = max(last, each, key=lambda one: one.end - one.start)
+            each = longest._replace(start=last.start, end=max(last.end, each.end))
+        merged.append(each)
+    return merged

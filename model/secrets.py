@@ -36,8 +36,8 @@ class Rule(Struct, frozen=True):
 
 
 _PLACEHOLDER = re.compile(
-    rb"""(?ix) \s* | (?:(?:bearer|basic|token)\s)? (?:
-        [*x.\#_-]+ | (?:\xe2\x80[\xa2\xa6])+ | null | none | nil | undefined | true | false | n/a
+    rb"""(?ix) \s* | \d | string | (?:bearer|basic)\s* | (?:(?:bearer|basic|token)\s)? (?:
+        [*.\#_-]+ | x{3,} | (?-i:KEY|TOKEN|[A-Z_]+_(?:KEY|TOKEN|SECRET|PASSWORD)) | (?:\xe2\x80[\xa2\xa6])+ | null | none | nil | undefined | true | false | n/a
       | \[(?:redacted|filtered|masked|scrubbed|hidden)[^\]]*\] | \W*(?:redacted|masked|elided)\W*
       | <[^<>]*> | \$?\{\{[^{}]*\}\} | \$\{[\w.:]*\} | \{[a-z_.]*\} | \$\([^()]*\)
       | (?-i:\$[A-Z_][A-Z0-9_]*|\$[a-z_]+|%[A-Z_]+%) | %(?:\(\w+\))?[sr]
@@ -50,9 +50,9 @@ def is_real(value: bytes) -> bool:
     return not _PLACEHOLDER.fullmatch(value)
 
 
-_WORDS = re.compile(rb"[A-Za-z][a-z]{0,19}(?:[-_./][A-Za-z][a-z]{0,19})*\.?")
+_WORDS = re.compile(rb"[A-Za-z][a-z]{0,19}(?:[-_./][A-Za-z][a-z]{0,19})*+\.?")
 _NOT_A_TOKEN = re.compile(
-    rb"(?s)[A-Za-z]{1,19}|[\d.:TZ+-]{1,11}|\d+\.\d+|(?:\.{0,2}/|https?://).*|.*[^!-~].*"
+    rb"(?s)[A-Za-z]{1,19}|[\d.:TZ+-]{1,11}|\d+\.\d+|(?:\.{0,2}/|https?://|#).*|.*[^\w+/=.~:%|$@!#&-].*"
 )
 
 
@@ -189,9 +189,12 @@ RULES = (
     ),
 )
 
+_LETTER = r"(?:\w|[\xc3-\xdf][\x80-\xbf]?)"
+"""Latin, Greek or Cyrillic, in UTF-8. Scripts that put no space before an address are left out."""
+
 EMAIL = Rule(
     "email",
-    r"[\w\x80-\xff][\w\x80-\xff.%+-]*(?:'[\w.+-]+)?(?:@|%40)(?:[A-Za-z0-9\x80-\xff-]+\.)+[A-Za-z]{2,}",
+    rf"{_LETTER}(?:{_LETTER}|[.%+-])*(?:'[\w.+-]+)?(?:@|%40)(?:(?:{_LETTER}|-)+\.)+[A-Za-z]{{2,}}",
     before="",
     check=_is_address,
 )
@@ -229,7 +232,7 @@ NAMES = (
         "(?:card|cc)_?(?:number|num)|credit_?card|cvv|cvc",
         lambda value: bool(re.fullmatch(rb"[\d -]{3,}", value)),
     ),
-    Name("cookies?", lambda value: b"=" in value),
+    Name("cookies?", lambda value: bool(re.match(rb"\s*[\w.-]+=[^\s=]", value))),
     Name("token|pwd|access_?key", _is_token),
     Name("auth|authorization|pass|credentials?|secrets|(?:app|client|consumer|openai)_?key", _is_random),
 )

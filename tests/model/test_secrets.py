@@ -1,0 +1,253 @@
+"""Which texts lose a secret, and which stay as they are."""
+
+import base64
+import json
+
+import pytest
+
+from spanreel.model.redactor import Redactor
+from spanreel.model.secrets import RULES
+
+redactor = Redactor()
+personal = Redactor(email=True, phone=True)
+MASK = "[REDACTED:sensitive_key]"
+
+
+def body(length, alphabet="aB3dE6gH9"):
+    return (alphabet * length)[:length]
+
+
+def hexes(length):
+    return body(length, "0a1b2c3d")
+
+
+PEM_START, PEM_END = (f"-----{word} RSA PRIVATE" + " KEY-----" for word in ("BEGIN", "END"))
+
+# The rule, what stands before the secret, the secret, and what follows it.
+SHAPES = [
+    ("private_key", "", f"{PEM_START}\n{body(64)}\n{body(9)}==\n{PEM_END}", ""),
+    ("private_key", "", f"{PEM_START}\r\nProc-Type: 4,ENCRYPTED\r\n\r\n{body(64)}\r\n{PEM_END}", ""),
+    ("private_key", "", f"{PEM_START}\n{body(64)}\n{body(30)}", ""),
+    ("private_key", "", "AGE-SECRET-" + "KEY-1" + body(58).upper(), ""),
+    ("anthropic_key", "", "sk-" + "ant-api03-" + body(90), ""),
+    ("openrouter_key", "", "sk-" + "or-v1-" + hexes(64), ""),
+    ("langfuse_key", "", "sk-" + "lf-" + hexes(36), ""),
+    ("openai_key", "", "sk-" + body(48), ""),
+    ("openai_key", "", "sk-" + "proj-" + body(40) + "_-" + body(40), ""),
+    ("google_key", "", "AI" + "za" + body(35), ""),
+    ("google_token", "", "ya" + "29." + body(60), ""),
+    ("huggingface_token", "", "hf" + "_" + body(34), ""),
+    ("groq_key", "", "gsk" + "_" + body(52), ""),
+    ("xai_key", "", "xai" + "-" + body(80), ""),
+    ("perplexity_key", "", "pplx" + "-" + body(48), ""),
+    ("replicate_token", "", "r8" + "_" + body(37), ""),
+    ("cerebras_key", "", "csk" + "-" + hexes(48), ""),
+    ("nvidia_key", "", "nvapi" + "-" + body(64), ""),
+    ("together_key", "", "tgp" + "_v1_" + body(43), ""),
+    ("pinecone_key", "", "pcsk" + "_" + body(60), ""),
+    ("tavily_key", "", "tvly" + "-dev-" + body(32), ""),
+    ("langsmith_key", "", "lsv2" + "_pt_" + hexes(32) + "_" + hexes(10), ""),
+    ("aws_access_key", "", "AK" + "IA" + body(16).upper(), ""),
+    ("aws_bedrock_key", "", "ABSK" + "QmVkcm9j" + body(100), ""),
+    ("azure_secret", "", "abc8" + "Q~" + body(34), ""),
+    ("digitalocean_token", "", "dop" + "_v1_" + hexes(64), ""),
+    ("databricks_token", "", "da" + "pi" + hexes(32), ""),
+    ("vault_token", "", "hvs" + "." + body(90), ""),
+    ("supabase_key", "", "sbp" + "_" + hexes(40), ""),
+    ("grafana_token", "", "glsa" + "_" + body(41), ""),
+    ("github_token", "", "ghp" + "_" + body(36), ""),
+    ("github_token", "", "github" + "_pat_" + body(22) + "_" + body(59), ""),
+    ("gitlab_token", "", "glpat" + "-" + body(20), ""),
+    ("atlassian_token", "", "ATA" + "TT3" + body(180), ""),
+    ("npm_token", "", "npm" + "_" + body(36), ""),
+    ("pypi_token", "", "pypi" + "-AgEI" + body(80), ""),
+    ("docker_token", "", "dckr" + "_pat_" + body(27), ""),
+    ("slack_token", "", "xox" + "b-1234567890-" + body(24), ""),
+    ("slack_webhook", "https://hooks.slack" + ".com/services/", "T0000/B0000/" + body(24), ""),
+    ("discord_webhook", "https://discord" + ".com/api/webhooks/1234/", body(68), ""),
+    ("discord_token", "", "MT" + body(24) + "." + body(6) + "." + body(38), ""),
+    ("telegram_token", "https://api.telegram.org/bot", "123456789:" + "AA" + body(33), "/getMe"),
+    ("twilio_key", "", "S" + "K" + hexes(32), ""),
+    ("sendgrid_key", "", "SG" + "." + body(22) + "." + body(43), ""),
+    ("notion_token", "", "ntn" + "_" + body(46), ""),
+    ("linear_key", "", "lin" + "_api_" + body(40), ""),
+    ("stripe_key", "", "sk" + "_live_" + body(24), ""),
+    ("square_token", "", "sq0" + "atp-" + body(22), ""),
+    ("shopify_token", "", "shp" + "at_" + hexes(32), ""),
+    ("braintree_token", "", "access_token" + "$production$" + hexes(16) + "$" + hexes(32), ""),
+    ("card_number", "", "4111 1111 1111 1111", "."),
+    ("card_number", "", "5555-5555-5555-4444", ", exp 12/29"),
+    ("card_number", "my card is ", "4242424242424242", ""),
+    ("card_number", "", "3782 822463 10005", ""),
+    ("jwt", "", "ey" + "JhbGciOiJIUzI1NiJ9." + "eyJzdWIiOiIxIn0." + body(43), ""),
+    ("bearer_token", "Authorization: Bearer ", body(20), ""),
+    ("bearer_token", "Authorization: Bearer ", "letmein", ""),
+    ("bearer_token", "use bearer ", body(20) + "==", "."),
+    ("basic_auth", "Authorization: Basic ", base64.b64encode(b"ann:open sesame").decode(), ""),
+    ("basic_auth", "curl -s -u ann:", "hunter2", " https://example.com"),
+    ("url_password", "postgres://ann:", "p@ss:w0rd", "@db.example.com:5432/shop"),
+    ("url_password", "redis://:", "swordfish", "@cache"),
+    ("url_signature", "https://example.com/f?a=1&sig=", body(30) + "%3D", "&b=2"),
+]
+
+ENCODERS = {
+    "json": json.dumps,
+    "repr": lambda text: repr([text + " '\""]),
+    "json in json": lambda text: json.dumps({"a": json.dumps({"b": json.dumps([text])})}),
+    "escaped slashes": lambda text: json.dumps([text]).replace("/", "\\/"),
+    "html-safe json": lambda text: json.dumps([text]).replace("&", "\\u0026").replace("=", "\\u003d"),
+    "quotes as numbers": lambda text: json.dumps([json.dumps([text])]).replace('\\"', "\\u0022"),
+    "json that was cut off": lambda text: json.dumps({"a": text, "b": "more"})[:-4],
+}
+
+
+def test_every_rule_has_an_example():
+    assert {rule.name for rule in RULES} == {shape[0] for shape in SHAPES}
+
+
+@pytest.mark.parametrize(("rule", "before", "secret", "after"), SHAPES, ids=[shape[0] for shape in SHAPES])
+def test_a_secret_goes_and_the_rest_stays_however_it_is_escaped(rule, before, secret, after):
+    for frame in ("{}", "Grüße 🙂\n{}\nthanks  ", "see ({}) ok"):
+        text, expected = (frame.format(before + each + after) for each in (secret, f"[REDACTED:{rule}]"))
+        for encode in (str, *ENCODERS.values()):
+            assert redactor.text(encode(text)) == encode(expected)
+        assert redactor.text(expected) == expected
+
+
+# Each has one secret, between « and ».
+NAMED = [
+    '{"password": "«hunter2»", "user": "ann"}',
+    '{"user":"ann","apiKey":"«a \\"quoted\\" \\\\ key»"}',
+    '{"client_secret" :\n  "«x»"}',
+    '{"token": "«abc123»", "max_tokens": 5}',
+    '{"headers": {"Authorization": ["«Custom abc»"], "Accept": ["a/b"]}}',
+    '{"password": {"old": "«swordfish»"}}',
+    '[{"name": "DB_PASSWORD", "value": "«swordfish»"}]',
+    '{"key":"api_key","value":{"stringValue":"«swordfish»"}}',
+    '["mysql", "--password", "«swordfish»", "shop"]',
+    'Error 400: {"password": "«hunter2»"} was refused',
+    "{'user': 'ann', 'password': '«it is \"me\"»'}",
+    "{'password': \"«it's me»\"}",
+    "Client(api_key='«swordfish»', timeout=3)",
+    "Settings(password=SecretStr('«swordfish»'))",
+    "[(b'x-api-key', b'«swordfish»'), (b'accept', b'a/b')]",
+    'config["password"] = "«swordfish»"',
+    'const apiKey = "«swordfish»";',
+    "USER=ann\nDB_PASSWORD=«password»\nPORT=5432",
+    "export AWS_SECRET_ACCESS_KEY=«wJal/K7MDENG+bPxRfiCY»\r\n",
+    "AWS_SECRET_ACCESS_KEY=«/wJalrXUtnFEMI+K7MDENGbPxRfiCY»",
+    'PGPASSWORD="«two words»" psql',
+    "DB_PASSWORD=«p&ss;w(rd)»",
+    "SECRET_KEY_BASE=«0a1b2c3d4e5f»",
+    "GITHUB_TOKEN=«0a1b2c3d4e5f»",
+    "aws_secret_access_key = «wJal/K7MDENG+bPxRfiCY»",
+    "[db]\npassword = «swordfish»\n",
+    "db:\n  user: ann\n  password: «swordfish»\n  port: 5432",
+    "db:\n  password: «correct horse battery staple»\n  port: 5432",
+    "db:\n  password: «my_secret_pw1» # changed today",
+    "db:\n  password: «mysecretpassword»\n",
+    "private_key: |\n  «line one\n  line two»\nport: 1",
+    "env:\n  - name: API_KEY\n    value: «sw0rdfish»\n",
+    "GET / HTTP/1.1\r\nX-Api-Key: «0a1b2c3d»\r\nHost: a",
+    "Cookie: «sid=0a1b2c; theme=dark»\r\nHost: a",
+    "https://example.com/a?user=ann&access_token=«swordfish»&page=2",
+    "grant_type=password&client_secret=«swordfish»&scope=all",
+    "Server=db;User Id=ann;Password=«swordfish»;Encrypt=true",
+    "AccountName=a;AccountKey=«0a1b+2c/3d==»;EndpointSuffix=b",
+    "mysql --password=«swordfish» shop",
+    "login --api-key «sw0rdfish» --verbose",
+    "<user>ann</user><password>«swordfish»</password>",
+    "login failed user=ann password=«swordfish» ip=10.0.0.1",
+    "My password is «hunter2». Can you log in?",
+    "it was password: «Tr0ub4dor&3», I think",
+    "**Password:** «hunter2»",
+    "the password: `«hunter2»`",
+]
+
+
+@pytest.mark.parametrize("example", NAMED)
+def test_a_value_under_a_sensitive_name_goes_however_it_is_escaped(example):
+    before, _, rest = example.partition("«")
+    secret, _, after = rest.partition("»")
+    for name, encode in {"plain": str, **ENCODERS}.items():
+        if name != "quotes as numbers" or "\\" not in secret:
+            assert redactor.text(encode(before + secret + after)) == encode(before + MASK + after), name
+    assert redactor.text(before + MASK + after) == before + MASK + after
+
+
+def test_a_secret_that_was_cut_off_goes():
+    assert redactor.text('{"user": "ann", "password": "cut of') == '{"user": "ann", "password": "' + MASK
+
+
+def test_a_number_in_json_becomes_a_string_at_every_level():
+    def nested(value):
+        return json.dumps([json.dumps({"a": json.dumps({"password": value, "n": 1})})])
+
+    assert redactor.text(nested(123456)) == nested(MASK)
+
+
+HARMLESS = [
+    "I forgot my password",
+    "The password is incorrect. Your API key is missing, and the token was expired.",
+    "Here is the secret: practice every day.",
+    "Password: must be at least eight characters long.",
+    "Password: required",
+    "The bearer instruments and Basic information about Bearer authentication",
+    "task-management-dashboard-redesign and sk-learn-model-selection-for-2024",
+    "9fceb02d0ae598e95dc970b74767f19372d61af8",
+    "41111111-1111-1111-4111-111111111111",
+    "1767225600123456789 and 1767225600123456 and 9223372036854775807",
+    '{"order_id": "4111111111111111", "n": 4111111111111111, "x": [0.4111111111111111]}',
+    "order number 4111111111111111 has shipped",
+    "{'id': 4111111111111111}",
+    "4111 1111 1111 1112",
+    "2020 2021 2022 2023 2024 2025 2026 2027 2028 2029 2030 2031 2032 2033",
+    '{"max_tokens": 100, "tokenizer": "cl100k_base", "session.id": "s-1", "input_tokens": 123456789}',
+    '{"token": "Hello", "logprob": -0.1, "eos_token": "<|endoftext|>", "next_page_token": "CiAKGjBp1x"}',
+    '{"properties": {"password": {"type": "string"}}, "required": ["password", "username"]}',
+    '{"label": "Password:", "hint": "password=", "has_password": "yes", "password": null, "secret": true}',
+    '{"api_key": "", "password": "****", "secret": "${SECRET}", "access_token": "<your token>"}',
+    '{"cookie": "chocolate chip", "credentials": "same-origin", "prior_authorization": "approved"}',
+    '{"name": "reset_password", "arguments": "{}"}',
+    'password = input("Password: ")\nname = "ann"',
+    'api_key = os.environ["API_KEY"]\nclient = Client(api_key=api_key, token=self.token)',
+    "def login(password: str, token: Optional[str] = None, api_key: str | None = None):",
+    "if password == expected:\n    token = tokens[0]\n    secret = secrets.token_hex(16)",
+    "Args:\n    password: The password to log in with\n    token: a token",
+    "def read(self, pwd=None):\n    sign(private_key: Ed25519PrivateKey, auth: httpx2.Auth)",
+    'if name in ("authorization", "host"):\n    headers["authorization"] = "Basic " + encoded',
+    'TOKEN_VARIABLE = "A"\nAPI_KEY = "OPENAI_API_KEY"\nstyle = {Token: "#dddddd"}',
+    "new Zip({password:e,rawPassword:t,errorToken:!0})",
+    "if not password:\n    return",
+    "Authorization: Bearer $TOKEN and postgres://ann:${PASSWORD}@db and OPENAI_API_KEY=your-key-here",
+    "API_KEY=\nPWD=/home/ann\nTOKEN_LIMIT=4096",
+    "https://example.com:8443/a@b and ssh://git@example.com:22/a",
+    "-----BEGIN PUBLIC KEY-----\nMFkwEwYHKoZIzj0CAQYIKoZIzj0DAQcDQgAE\n-----END PUBLIC KEY-----",
+    "ann@example.com and +44 20 7946 0958",
+    "NUL \x00, half a pair \ud83d, and a backslash \\",
+]
+
+
+@pytest.mark.parametrize("text", HARMLESS, ids=ascii)
+def test_text_without_a_secret_stays(text):
+    for encode in (str, *ENCODERS.values()):
+        assert redactor.text(encode(text)) == encode(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Write to ann.o'neil+shop@mail.example.co.uk.", "Write to [REDACTED:email]."),
+        ("a\njörg@example.de", "a\n[REDACTED:email]"),
+        ("请发邮件到ann@example.com谢谢", "请发邮件到[REDACTED:email]谢谢"),
+        ("“ann@example.com”", "“[REDACTED:email]”"),
+        ("?to=ann%40example.com&a=1", "?to=[REDACTED:email]&a=1"),
+        ("Call +44 20 7946 0958 or (415) 555-0132.", "Call [REDACTED:phone] or [REDACTED:phone]."),
+        ("+14155550132, 415-555-0132", "[REDACTED:phone], [REDACTED:phone]"),
+        ("git@github.com:a/b logo@2x.png lodash@4.17.21", None),
+        ("2026-01-02T10:00:00+01:00 1767225600 192.168.100.200 +0.123456789", None),
+    ],
+)
+def test_addresses_and_phone_numbers_go_when_asked_for(text, expected):
+    for encode in (str, *ENCODERS.values()):
+        assert personal.text(encode(text)) == encode(expected or text)
