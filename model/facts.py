@@ -40,6 +40,8 @@ class Prompt(Struct, gc=False, omit_defaults=True):
     continues: bool = False
     """Tool calls or results follow the words, so an earlier call began the turn."""
     flaw: Flaw | None = None
+    cut_at: int = 0
+    """The length at which the sender cut the input off. It will have cut other attributes there too."""
 
 
 class Reply(Struct, gc=False, omit_defaults=True):

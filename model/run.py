@@ -53,6 +53,8 @@ class Wording(Struct, gc=False, omit_defaults=True):
     user_flaw: Flaw | None = None
     response_span_id: str | None = None
     response_flaw: Flaw | None = None
+    response_uncaptured: bool = False
+    """The last model call answered, and its sender did not record what."""
     rival_responses: bool = False
     """Two different responses have an equal claim to be the final one."""
     earlier: int = 0

@@ -25,6 +25,10 @@ def find_words(
             run.user_text, source = facts.prompt.text, None
             run.wording.user_span_id, run.wording.user_flaw = None, facts.prompt.flaw
 
+    cut_at = first.facts.prompt.cut_at if first and first.facts.prompt else 0
+    if cut_at and len(run.user_text or "") == cut_at:
+        run.wording.user_flaw = "truncated"
+
     last, rivals = _last_replying(model_spans, calls)
     if source is not None and source is first and last is not None:
         run.wording.several_turns = _moves_on(source.facts.prompt, last.facts.prompt)
@@ -34,6 +38,8 @@ def find_words(
         if facts.reply and facts.reply.parts:
             return _set_response(run, facts.reply, None)
     _find_response(run, roots, last, rivals, by_id)
+    if cut_at and len(run.response_text or "") == cut_at:
+        run.wording.response_flaw = "truncated"
 
 
 def _first_prompted(model_spans: list[Span], by_id: dict[str, Span]) -> Span | None:
@@ -135,8 +141,7 @@ def _find_response(
         run.wording.awaits_tools = bool(reply and reply.calls_tools)
         flaws = [span.facts.reply.flaw for span in (last, *roots) if span and span.facts.reply]
         run.wording.response_flaw = next(filter(None, flaws), None)
-        if reply is not None and not reply.calls_tools:
-            run.wording.response_flaw = run.wording.response_flaw or "no_text"
+        run.wording.response_uncaptured = reply is None and run.llm_calls > 0
         return
     span = max(answering, key=lambda span: (end_of(span), span.id))
     if span.facts.reply is not None:

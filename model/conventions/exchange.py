@@ -1,0 +1,162 @@
+"""Narrows a span's input to a `Prompt`, and its output to a `Reply`."""
+
+from collections.abc import Iterable
+
+from spanreel.model.conventions.content import Content
+from spanreel.model.conventions.shapes import message_list, read_message, role_of
+from spanreel.model.facts import Flaw, Prompt, Reply, recent_history
+from spanreel.model.values import Value
+
+ELIDED = frozenset(("<elided>", "__REDACTED__", "redacted-by-litellm"))
+"""What senders write in place of content that they were told not to capture."""
+
+_ANSWER_KEYS = ("output", "response", "answer", "result", "final_output", "raw", "outputs")
+_MAX_ARGUMENTS = 32
+
+
+def read_prompt(contents: Iterable[Content], *, of_model: bool) -> Prompt | None:
+    """From the first record of the input that is whole."""
+    flawed = None
+    for value, text, cut in contents:
+        prompt = None
+        if isinstance(value, str):
+            prompt = _said([value], form_is_plain=True) if value else None
+        elif messages := message_list(value):
+            prompt = _from_messages(messages)
+        elif not of_model and (arguments := _text_arguments(value)):
+            # Messages may be passed as one argument among others.
+            messages = next(filter(None, map(message_list, _argument_values(value))), None)
+            prompt = _from_messages(messages) if messages else Prompt(form="arguments", arguments=arguments)
+        elif of_model and isinstance(value, dict) and isinstance(plain := value.get("input"), str):
+            prompt = _said([plain])
+        if cut:
+            flawed = flawed or prompt or Prompt(cut_at=len(text or ""))
+            flawed.flaw = "truncated"
+        elif prompt is not None:
+            return prompt
+    return flawed
+
+
+def _said(texts: list[str], *, form_is_plain: bool = False, attached: bool = False) -> Prompt:
+    if not texts or texts[0] in ELIDED:
+        return Prompt(flaw="elided" if texts else "no_text")
+    flaw: Flaw | None = "fragmented" if attached or len(texts) > 1 else None
+    return Prompt("\n".join(texts), "plain" if form_is_plain else "message", flaw=flaw)
+
+
+def user_words(raw: Value) -> Prompt | None:
+    """What a message with the role `user` says, or None if it only carries tool results."""
+    parts = read_message(raw).parts
+    texts = [part.text for part in parts if part.kind == "text"]
+    if not texts and parts and any(part.kind == "tool_result" for part in parts):
+        return None
+    if not parts:
+        return Prompt(flaw="elided")
+    return _said(texts, attached=any(part.kind == "attachment" for part in parts))
+
+
+def _from_messages(messages: list[Value]) -> Prompt:
+    said: list[str] = []
+    newest = None
+    continues = False
+    for raw in messages:
+        role = raw.get("role") if type(raw) is dict else None
+        if role != "user" and role != "assistant":
+            role = role_of(raw)
+        if role == "tool":
+            continues = True
+        elif role == "user":
+            words = _only_text(raw) or user_words(raw)
+            continues = words is None
+            if words is not None:
+                newest = words
+                said.append(words if isinstance(words, str) else words.text or "")
+    if newest is None:
+        return Prompt(flaw="no_text", continues=continues)
+    prompt = _said([newest]) if isinstance(newest, str) else newest
+    said.pop()
+    prompt.history, prompt.earlier, prompt.continues = recent_history(said), len(said), continues
+    return prompt
+
+
+def _only_text(raw: Value) -> str | None:
+    """A shortcut for the commonest message: one text part in the current GenAI shape."""
+    try:
+        [part] = raw["parts"]
+        return part["content"] if part["type"] == "text" and type(part["content"]) is str else None
+    except (LookupError, TypeError, ValueError):
+        return None
+
+
+def _argument_values(value: Value) -> list[Value]:
+    """A function's arguments, whether named, listed, or split into `args` and `kwargs`."""
+    values = list(value.values()) if isinstance(value, dict) else value if isinstance(value, list) else []
+    for outer in values[:_MAX_ARGUMENTS]:
+        if isinstance(outer, dict | list):
+            values = [*values, *(outer.values() if isinstance(outer, dict) else outer)]
+    return values[: _MAX_ARGUMENTS * 4]
+
+
+def _text_arguments(value: Value) -> list[str]:
+    return [item for item in _argument_values(value) if isinstance(item, str) and item.strip()]
+
+
+def read_reply(contents: Iterable[Content], *, of_model: bool) -> Reply | None:
+    """From the first record of the output that is whole."""
+    flawed = None
+    for value, text, cut in contents:
+        reply = None
+        if messages := message_list(value):
+            reply = _from_answers(messages, of_model=of_model)
+        elif isinstance(answer := _plain_answer(value, text, of_model=of_model), str) and answer:
+            reply = _replied([answer])
+        if cut:
+            flawed = flawed or reply or Reply()
+            flawed.flaw = "truncated"
+        elif reply is not None:
+            return reply
+    return flawed
+
+
+def _plain_answer(value: Value, text: str | None, *, of_model: bool) -> Value:
+    if isinstance(value, str):
+        # The repr of a stream or another object is not what the user was told.
+        return None if value.startswith("<") and " at 0x" in value[:200] else value
+    if of_model:
+        return text
+    return (
+        next((value[key] for key in _ANSWER_KEYS if key in value), None) if isinstance(value, dict) else None
+    )
+
+
+def _replied(texts: list[str], *, calls_tools: bool = False) -> Reply:
+    return Reply(flaw="elided") if texts and texts[0] in ELIDED else Reply(texts, calls_tools)
+
+
+def _from_answers(messages: list[Value], *, of_model: bool) -> Reply | None:
+    """A model's messages are rival candidates or the items of one answer. An agent's end with its answer."""
+    if len(messages) == 1 and (text := _only_text(messages[0])) and role_of(messages[0]) == "assistant":
+        return _replied([text])
+    replies = []
+    for raw in messages if of_model else messages[-1:]:
+        message = read_message(raw)
+        if message.role != "assistant":
+            continue
+        texts: list[str] = []
+        calls_tools = False
+        for part in message.parts:
+            if part.kind == "tool_result":
+                # The tool has run, so what came before was a step and not the answer.
+                texts, calls_tools = [], False
+            elif part.kind == "tool_call":
+                calls_tools = True
+            elif part.kind == "text":
+                texts.append(part.text)
+        if texts or calls_tools:
+            replies.append(_replied(texts, calls_tools=calls_tools))
+    if not replies:
+        return None
+    reply = replies[0]
+    reply.calls_tools = any(other.calls_tools for other in replies)
+    reply.rivals = any(other.parts != reply.parts for other in replies)
+    return reply
