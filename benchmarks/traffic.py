@@ -78,7 +78,7 @@ class _Agent:
             if turn == 3:
                 reply = {"role": "assistant", "text": self.text(380)}
             usage = (900 + 400 * turn + pick.randrange(200), pick.randrange(30, 300), 768 if turn else 0)
-            response_id = f"resp_{pick.randbytes(12).hex()}"
+            response_id = f"resp_0000000{pick.randbytes(12).hex()}"
             steps.append(Step("llm", model, list(history), reply, provider, response_id, usage))
             if turn < 3:
                 result = json.dumps({"rows": pick.randrange(99), "text": self.text(330)}, ensure_ascii=False)
@@ -87,7 +87,7 @@ class _Agent:
                 history += [reply, answer]
         session = number // 4
         root = Step("agent", f"agent-{number % 12}", history[1:2], steps[-1].output)
-        root.session, root.person = f"session-{session}", f"user-{session % 5000}"
+        root.session, root.person = f"session-0000000{session}", f"user-{session % 5000}"
         return [*steps, root]
 
     def spans(self, number: int, start_ns: int) -> Iterator[Span]:

@@ -91,6 +91,10 @@ class Collector:
 
     def _fan_out(self, receiver_id: str) -> FanOut:
         names = [name for name, p in self.config.service.pipelines.items() if receiver_id in p.receivers]
+        # The first pipeline works on the receiver's own batch, which some routes answer with.
+        names.sort(
+            key=lambda name: not any(isinstance(e, StoreExporter) for e in self.pipelines[name].exporters)
+        )
         return FanOut(*([self.pipelines[n] for n in names if n.startswith(s)] for s in ("traces", "logs")))
 
     def notes(self) -> list[str]:

@@ -84,7 +84,8 @@ def _checked(value: Any, info: msgspec.inspect.Type, at: str) -> Any:
             for key, item in (value or {}).items():
                 path = f"{at}.{key}".lstrip(".")
                 if key in fields:
-                    checked[key] = _checked(item, fields[key], path)
+                    if (item := _checked(item, fields[key], path)) is not None or not _is_list(fields[key]):
+                        checked[key] = item
                 elif option.forbid_unknown_fields:
                     raise ConfigError(f"{path}: {unknown_name('key', str(key), fields)}")
             return checked
@@ -94,6 +95,10 @@ def _checked(value: Any, info: msgspec.inspect.Type, at: str) -> Any:
         if isinstance(option, kinds.CollectionType) and isinstance(value, list):
             return [_checked(item, option.item_type, f"{at}[{index}]") for index, item in enumerate(value)]
     return value
+
+
+def _is_list(info: msgspec.inspect.Type) -> bool:
+    return isinstance(info, msgspec.inspect.CollectionType)
 
 
 def _entry(value: Any, info: msgspec.inspect.Type, at: str) -> Any:

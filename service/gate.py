@@ -15,6 +15,8 @@ def admit(backend: Backend, batch: Batch) -> Batch:
     if not stripped:
         return batch
     kept = batch.without(stripped)
-    for record in withhold(batch.without(batch.run_keys() - stripped)):
+    named = backend.config.conventions
+    identities = named.session_attributes + named.person_attributes
+    for record in withhold(batch.without(batch.run_keys() - stripped), identities):
         kept.add(record)
     return kept

@@ -1,5 +1,6 @@
 """Sessions: the runs of one project that share a session key, as turns."""
 
+import time
 from collections import defaultdict
 
 from msgspec.structs import replace
@@ -61,9 +62,8 @@ class Sessions:
 
     def disclosed(self, runs: list[Run]) -> Session:
         """Turns are told apart by their words, so the words are taken out afterwards."""
-        session = build_session(runs)
+        session = build_session(runs, time.time_ns())
         if not self._disclosure.withheld(session.project_id):
             return session
-        return replace(
-            session, turns=[replace(turn, user_text=None, response=None) for turn in session.turns]
-        )
+        silent = [replace(turn, user_text=None, response=None, response_parts=[]) for turn in session.turns]
+        return replace(session, turns=silent)

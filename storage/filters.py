@@ -72,8 +72,6 @@ def condition(sql: Statement, where: RunFilter) -> str:
     if where.persons:
         known_as = (f"project_id = {sql.bind(p)} AND person_id = {sql.bind(id)}" for p, id in where.aliases)
         terms.append(f"({' OR '.join([sql.one_of('person_id', list(where.persons)), *known_as])})")
-    if where.labels:
-        terms.append(readable(sql, where))
     if where.models:
         used = sql.any_item("models", _equals_any(sql, "item", where.models))
         terms.append(f"({_equals_any(sql, 'model', where.models)} OR {used})")

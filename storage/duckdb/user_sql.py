@@ -57,7 +57,7 @@ def run(
     timer = threading.Timer(timeout_seconds, cursor.interrupt)
     timer.start()
     try:
-        result = cursor.execute(sql).to_arrow_reader(1024)
+        result = cursor.sql(sql).to_arrow_reader(1024)
         return table_from(result, max_rows)
     except (duckdb.Error, OSError) as error:
         if timer.finished.is_set() or "interrupt" in str(error).lower():

@@ -36,7 +36,7 @@ def create_views(cursor: Cursor, projects: Collection[str] | None, hidden_projec
                 failure_tag, task_id, task_fingerprint, agent_name, model, session_key, person_id,
                 {_time("start_ns")} AS start_at, start_ns, duration_ms, span_count, event_count, tool_calls,
                 {sums("{}")}, total_tokens, unmetered_calls, {micros("cost_picos")} AS total_cost_micros,
-                pinned, copy_of, {content("labels")} AS labels,
+                pinned, copy_of, labels,
                 {content("summary ->> '$.user_text'")} AS user_text,
                 {content("summary ->> '$.response_text'")} AS response_text,
                 {content("summary -> '$.attributes'")} AS attributes
