@@ -10,24 +10,32 @@ from typing import Any, NamedTuple
 
 from spanreel.model.secrets import NAME_ENDS, NAME_LENGTH, NAME_SUFFIX, SCHEMA_KEYS, Name, sensitive
 
-_NAME = f"({NAME_ENDS}){NAME_SUFFIX}"
+_NAME = f"({NAME_ENDS}|token){NAME_SUFFIX}"
 _Q = """["']"""
 
-# Each form ends where the value starts. Its group is the end of the name.
-FORMS = tuple(
-    f"(?i:{form})"
-    for form in (
-        rf"{_NAME}(?:{_Q}(?:\s*|\][ \t]*)|[ \t]*|\*\*)(?:=>|:=|[:=])",
-        rf"--(?:[a-z]+-){{0,3}}{_NAME}(?: |{_Q},)",
-        rf"[\[(]\s*b?{_Q}(?:(?:[a-z]+-){{1,3}}{_NAME}|(authorization|cookie|api-key)){_Q},",
-        rf"(?:key|name){_Q}?\s*[:=]\s*{_Q}?[\w.-]*{_NAME}{_Q}?[,\s]+{_Q}?value{_Q}?\s*[:=]",
-        rf"<(?:[a-z]+[:_-]?)?{_NAME}>",
-        r"(pass(?:word|phrase)|api key|token) (?:is|was):? ",
-    )
+_ASSIGNED = rf"(?:{_Q}(?:\s*|\][ \t]*)|[ \t]*|\*\*)(?:=>|:=|[:=])"
+_SAID = "(pass(?:word|phrase)|api key|token) (?:is|was):? "
+_LISTED = (
+    rf"--(?:[a-z]+-){{0,3}}{_NAME}(?: |{_Q},)",
+    rf"[\[(]\s*b?{_Q}(?:(?:[a-z]+-){{1,3}}{_NAME}|(authorization|cookie|api-key)){_Q},",
+    rf"(?:key|name){_Q}?\s*[:=]\s*{_Q}?[\w.-]*{_NAME}{_Q}?[,\s]+{_Q}?value{_Q}?\s*[:=]",
+    rf"<(?:[a-z]+[:_-]?)?{_NAME}>",
 )
 
-LABEL = rf'(?i:(?:key|name)":"[\w. -]*{_NAME}")'
-"""In JSON, an attribute whose value names the secret that another attribute holds."""
+FORMS = tuple(f"(?i:{form})" for form in (_NAME + _ASSIGNED, *_LISTED, _SAID))
+"""Each ends where the value starts. Its group is the end of the name."""
+
+HINTS = tuple(
+    f"(?i:{hint})"
+    for hint in (
+        f"(?:{NAME_ENDS}){NAME_SUFFIX}{_ASSIGNED}",
+        rf"token{NAME_SUFFIX}{_ASSIGNED}\s*(?:[^\s\d]|\d[\d.]*[^\s\d.,}}]|[\d.]+,[^\s\"]|\d{{12}}|\d+\.\d*\.)",
+        *_LISTED,
+        rf"""{_SAID}[ \t]*(?:[bru]?["'`]|\S*\d)""",
+        rf'(?:key|name)":"[\w. -]*{_NAME}"',  # An attribute that names the secret in another.
+    )
+)
+"""One of these matches wherever a form finds something, but not `first_token: 0.4` or "the token is old"."""
 
 
 class Found(NamedTuple):

@@ -27,10 +27,18 @@ from spanreel.model.secrets import (
 )
 from spanreel.model.values import Value, from_bytes, unwrap
 
-_ID_FIELDS = frozenset(
-    {"project_id", "run_id", "id", "parent_id", "span_id", "copy_of"}
-    | {"session_key", "person_id", "source_session_id", "task_id", "task_fingerprint", "response_id"}
-)
+_RECORD_IDS = frozenset(("run_id", "id", "parent_id", "span_id", "copy_of"))
+_ID_FIELDS = _RECORD_IDS | {
+    *(
+        "project_id",
+        "session_key",
+        "person_id",
+        "source_session_id",
+        "task_id",
+        "task_fingerprint",
+        "response_id",
+    )
+}
 """A marker in one of these would merge records, runs or people, so they get a hash."""
 
 _SHARED_FIELDS = ("resource", "scope")
@@ -174,10 +182,9 @@ class _Pass:
             if not value or isinstance(value, int | float) or name in _SHARED_FIELDS:
                 continue
             if name in _ID_FIELDS:
-                # One span id in 50,000 is all digits and passes for a card number.
-                if name not in self._redactor.keep and not (
-                    name.endswith("id") and _OTLP_ID.fullmatch(value) and name != "person_id"
-                ):
+                # A few random span ids are all digits and would pass for card numbers.
+                is_otlp_id = name in _RECORD_IDS and _OTLP_ID.fullmatch(value)
+                if not is_otlp_id and name not in self._redactor.keep:
                     self._ids.append((partial(setattr, struct, name), value))
             elif isinstance(value, Struct):
                 self.add_fields(value, identities)
@@ -215,18 +222,21 @@ class _Pass:
                     (partial(setitem, items, index), item, name, secret or _announced(items, index))
                     for index, item in enumerate(items)
                 ]
-            elif (
-                secret
-                and not isinstance(value, bool | None)
-                and self._by_name(secret, value, name, identities)
-            ):
-                put(marker(SENSITIVE_KEY))
-            elif isinstance(value, str):
-                self._texts.append((put, value, name, identities))
+            elif value is not None and not isinstance(value, bool):
+                self._add_scalar(put, value, name, secret, identities)
 
-    def _by_name(self, secret: Name, value: Value, name: str, identities: Identities | None) -> bool:
-        data = _bytes(str(value))
-        return not (identities and identities.at(name, data)) and self._is_secret(secret, data)
+    def _add_scalar(
+        self, put: Put, value: Value, name: str, secret: Name | None, identities: Identities | None
+    ) -> None:
+        data = _bytes(str(value)) if secret or identities else b""
+        if identities and (stored := identities.at(name, data)):
+            if stored != data:
+                put(stored.decode())
+                self._counts["identity"] += 1
+        elif secret and self._is_secret(secret, data):
+            put(marker(SENSITIVE_KEY))
+        elif isinstance(value, str):
+            self._texts.append((put, value, name, identities))
 
     def _is_secret(self, secret: Name, data: bytes) -> bool:
         found = secret.check(data) and not self._finder.allows(data)

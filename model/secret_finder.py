@@ -12,7 +12,7 @@ import re2
 
 from spanreel.model.errors import ConfigError
 from spanreel.model.escapes import Unescaped, through_escapes
-from spanreel.model.named_secrets import FORMS, LABEL, named_secrets
+from spanreel.model.named_secrets import FORMS, HINTS, named_secrets
 from spanreel.model.secrets import NAME_LENGTH, SENSITIVE_KEY, Rule, marker, words_of
 from spanreel.model.values import BYTES_KEY
 
@@ -105,8 +105,8 @@ class SecretFinder:
     @cached_property
     def _gates(self) -> list[Any]:
         """Match the JSON of anything that holds a secret. Users' patterns can't slow the built-in scan."""
-        shapes = [f"{rule.before}(?:{rule.pattern})(?:{rule.after})" for rule in self._rules]
-        built_in = [through_escapes(pattern) for pattern in (*shapes, *FORMS, LABEL)]
+        shapes = [rule.hint or f"{rule.before}(?:{rule.pattern})(?:{rule.after})" for rule in self._rules]
+        built_in = [through_escapes(pattern) for pattern in (*shapes, *HINTS)]
         built_in += [re2.escape(f'"{BYTES_KEY}"'), *filter(None, [self._hint])]
         gates = [re2.compile(_any_of(built_in), _options(binary=True, by_line=True))]
         if self._sources:
@@ -151,7 +151,7 @@ class SecretFinder:
             findings = _merged(self._find(text, name, identities, 0))
             pieces, position = [], 0
             for start, end, rule, quote, replacement in findings:
-                new = replacement or quote + marker(rule).encode() + quote
+                new = quote + (replacement or marker(rule).encode()) + quote
                 if new != text[start:end]:
                     pieces += [text[position:start], new]
                     position = end
@@ -177,10 +177,10 @@ class SecretFinder:
                 named = named_secrets(text, self._pattern(index), is_json, self._keep)
                 found += [Finding(start, end, SENSITIVE_KEY, quote) for start, end, quote in named]
         found = self._unmasked(text, found)
-        if is_json:
-            return self._in_leaves(text, name, identities, level) + found
         if identities:
-            found = [*_quoted_identities(text, identities), *found]
+            found = [*_written_identities(text, identities, is_json), *found]
+        if is_json:
+            return found + self._in_leaves(text, name, identities, level)
         if b"\\" in text and (inner := Unescaped(text)).changed:
             found = [Finding(*inner.narrowed(each.start, each.end), *each[2:]) for each in found]
             found += _lifted(self._find(inner.text(), name, identities, level + 1), inner, 0)
@@ -293,12 +293,18 @@ def _is_a_number(text: bytes, start: int, name: str) -> bool:
     return "card" not in words and bool(_COUNTS_OR_IDENTIFIES.search(words))
 
 
-def _quoted_identities(text: bytes, identities: Identities) -> Iterator[Finding]:
-    """Ids in reprs and in JSON that was cut off."""
+def _written_identities(text: bytes, identities: Identities, is_json: bool) -> Iterator[Finding]:
+    """Ids right after their name, in JSON and in reprs."""
     for identity in identities.stored:
-        for match in re.finditer(rb"""(?<=["'])%b(?=["'])""" % re.escape(identity), text):
-            if stored := identities.at(_name_before(text, match.start()), identity):
-                yield Finding(*match.span(), "identity", replacement=stored)
+        written = re.escape(identity)
+        number = rb"|(?<=[: ])(%b)(?=\s*[,}])" % written if is_json and identity.isdigit() else b""
+        for match in re.finditer(rb"""(?<=["'])%b(?=\\*["'])%b""" % (written, number), text):
+            start = match.start()
+            if match.lastindex and not re.search(rb'\w": ?$', text[max(start - 4, 0) : start]):
+                continue
+            if stored := identities.at(_name_before(text, start), identity):
+                quote = b'"' if match.lastindex and stored != identity else b""
+                yield Finding(start, match.end(), "identity", quote, stored)
 
 
 def _lifted(found: list[Finding], inner: Unescaped, offset: int) -> list[Finding]:

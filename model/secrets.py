@@ -33,6 +33,8 @@ class Rule(Struct, frozen=True):
     check: Callable[[bytes], bool] | None = None
     numeric: bool = False
     """Its unbroken digits could as well be an id, so the words before them decide."""
+    hint: str = ""
+    """Stands for the rule in the scan of a batch, where base64 would keep starting matches of the pattern."""
 
 
 _PLACEHOLDER = re.compile(
@@ -132,7 +134,7 @@ RULES = (
     # Clouds
     Rule("aws_access_key", "(?:AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{16}", after="[^A-Z0-9]"),
     Rule("aws_bedrock_key", f"ABSKQmVkcm9j{_B64}{{40,}}|bedrock-api-key-{_B64}{{40,}}"),
-    Rule("azure_secret", r"[\w~.-]{3}\dQ~[\w~.-]{31,34}"),
+    Rule("azure_secret", r"[\w~.-]{3}\dQ~[\w~.-]{31,34}", hint=r"\dQ~"),
     Rule("digitalocean_token", f"do[opr]_v1_{_HEX}{{64}}"),
     Rule("databricks_token", f"dapi{_HEX}{{32}}"),
     Rule("vault_token", rf"hv[sb]\.{_T}{{24,}}", check=_is_not_words),
@@ -149,7 +151,12 @@ RULES = (
     Rule("slack_token", r"(?:xox[abeoprs]|xapp)-\d[A-Za-z0-9-]{9,}", before=""),
     Rule("slack_webhook", r"hooks\.slack\.com/(?:services|workflows|triggers)/([A-Za-z0-9/]{20,})"),
     Rule("discord_webhook", rf"discord(?:app)?\.com/api/webhooks/\d+/({_T}{{30,}})"),
-    Rule("discord_token", rf"[MNO][TDjz]{_A}{{22,25}}\.{_T}{{6}}\.{_T}{{27,}}", check=_is_not_words),
+    Rule(
+        "discord_token",
+        rf"[MNO][TDjz]{_A}{{22,25}}\.{_T}{{6}}\.{_T}{{27,}}",
+        check=_is_not_words,
+        hint=rf"\w\.{_T}{{6}}\.{_T}{{27}}",
+    ),
     Rule("telegram_token", rf"\d{{8,10}}:AA{_T}{{32,}}", before=r"\D"),
     Rule("twilio_key", f"SK{_HEX}{{32}}", after=_NOT_ALNUM),
     Rule("sendgrid_key", rf"SG\.{_T}{{16,}}\.{_T}{{30,}}"),
@@ -238,10 +245,10 @@ NAMES = (
 )
 
 NAME_ENDS = (
-    "pass(?:words?|wd|phrases?)?|pwd|secrets?|token|auth(?:orization)?|cookies?|credentials?|cv[vc]"
+    f"pass(?:words?|wd|phrases?)?|pwd|secrets?|(?:{_TOKEN_KINDS})_?token|auth(?:orization)?|cookies?|credentials?|cv[vc]"
     f"|(?:{_KEY_KINDS}|access|app|client|consumer|openai)_?key|api_?keys|(?:card|cc)_?num(?:ber)?|credit_?card"
 ).replace("_?", "[_. -]?")
-"""How each name of `NAMES` ends as it is written, to find candidates in text."""
+"""How each name of `NAMES` ends as it is written, but for a bare `token`, which is too common."""
 
 NAME_SUFFIX = r"(?:[_.-]?(?:\d\d?|value|base|confirm|confirmation|prod|production|staging|dev|test|old|new))?"
 
@@ -252,7 +259,7 @@ _HARMLESS = re.compile(
 )
 _NAMES = [(re.compile(f"(?:^|_)(?:{name.words}){NAME_SUFFIX}$"), name) for name in NAMES]
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
-_ENDS_LIKE_A_NAME = re.compile(f"(?i)(?:{NAME_ENDS}){NAME_SUFFIX}$")
+_ENDS_LIKE_A_NAME = re.compile(f"(?i)(?:{NAME_ENDS}|token){NAME_SUFFIX}$")
 NAME_LENGTH = 64
 """Only this much of a name's end is looked at."""
 

@@ -3,8 +3,9 @@
 from msgspec import field
 
 from spanreel.collector.processors.hash_key import HashKey, load_hash_key
-from spanreel.model.batch import Batch, Record
+from spanreel.model.batch import Batch, Declaration, LooseEvent, Record, Span
 from spanreel.model.component import Context, Processor
+from spanreel.model.conventions.plan import PERSON_KEYS, SESSION_KEYS
 from spanreel.model.conventions.reader import FactReader
 from spanreel.model.conventions.reasoning import REASONING_HINT, drop_reasoning
 from spanreel.model.redactor import Redactor
@@ -27,14 +28,20 @@ class RedactionProcessor(Processor):
 
     def __init__(self, config: Config, context: Context) -> None:
         super().__init__(config, context)
-        self._reader = FactReader(context.conventions)
+        conventions = context.conventions
+        self._reader = FactReader(conventions)
         self.redactor = Redactor(
             email=config.email,
             phone=config.phone,
             patterns=config.patterns,
             allow=config.allow,
             disable=config.disable,
-            identity_names=context.conventions.session_attributes + context.conventions.person_attributes,
+            identity_names=(
+                *SESSION_KEYS,
+                *PERSON_KEYS,
+                *conventions.session_attributes,
+                *conventions.person_attributes,
+            ),
             hint=None if config.keep_reasoning else REASONING_HINT,
         )
 
@@ -50,6 +57,9 @@ class RedactionProcessor(Processor):
         return self.redactor.identity(identity)
 
     def _inspect(self, record: Record) -> list[str]:
-        if not self.config.keep_reasoning:
+        if not isinstance(record, Span | LooseEvent | Declaration):
+            return []
+        if not self.config.keep_reasoning and not isinstance(record, Declaration):
             drop_reasoning(record)
-        return self._reader.identities(record)
+        # An id that is written as JSON comes with and without its quotes. The hash goes inside them.
+        return [name for name in self._reader.identities(record) if not name[0] == name[-1] == '"']
