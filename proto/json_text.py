@@ -7,7 +7,7 @@ import re
 import msgspec
 
 from spanreel.model.errors import BadInput, LimitExceeded
-from spanreel.model.values import Value, from_double
+from spanreel.model.values import Value, from_double, unwrap
 
 # Escaped backslashes and whole pairs are matched too, so that no match starts in the middle of one.
 _SURROGATE = re.compile(
@@ -29,13 +29,14 @@ def parse_json(data: bytes | str, max_nesting: int) -> Value:
 
 
 def check_nesting(value: Value, max_nesting: int) -> None:
+    """An object that stands for bytes or a NaN is no level of its own."""
     level = [value]
     for _ in range(max_nesting):
         # The items of every list and dict of a level, without a Python step for each.
         level = gc.get_referents(*level)
         if not level:
             return
-    if any(isinstance(item, list | dict) for item in level):
+    if any(isinstance(item, list) or (isinstance(item, dict) and unwrap(item) is None) for item in level):
         raise too_deep(max_nesting)
 
 

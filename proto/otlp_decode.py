@@ -2,20 +2,26 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import chain, islice, repeat
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
 from spanreel.model.batch import MAX_TIME_NS, Batch, Event, Link, LooseEvent, Resource, Scope, Span
 from spanreel.model.values import Attributes, Value
-from spanreel.proto.otlp_exact import EXACT, MAX_ID_LENGTH, PROJECT, Restorer
+from spanreel.proto.otlp_exact import EXACT, PROJECT, Restorer
+from spanreel.proto.trace_v1_wire import MAX_ID_LENGTH
 
 SEVERITIES = ("trace", "debug", "info", "warning", "error", "fatal")
 """Each covers four of OTLP's severity numbers, from 1."""
 
 UNNAMED_LOG = "log"
 
+T = TypeVar("T")
+
+_canonical = msgspec.json.Encoder(order="deterministic").encode
 _PROJECT_KEYS = (PROJECT, "openinference.project.name")
 _NO_TRACE, _NO_SPAN = "0" * 32, "0" * 16
 
@@ -50,21 +56,22 @@ class Decoded(NamedTuple):
 
 
 class Reader(Protocol):
-    """What differs between the encodings."""
+    """What differs between the encodings. It reads many things at a call, because that is much quicker."""
 
     def text(self, raw: Any, /) -> str: ...
     def hex(self, raw: Any, /) -> str: ...
-    def value(self, raw: Any, /) -> Value: ...
-    def attributes(self, pairs: Any, /) -> Attributes: ...
-    def span_attributes(self, spans: Any, /) -> Iterator[Attributes]:
-        """The attributes of each span, given all the spans of the request."""
+    def values(self, raws: list[Any], /) -> list[Value]: ...
+    def attributes(self, owners: Sequence[Any], /) -> Iterable[Attributes]: ...
+    def span_attributes(self, all_spans: Sequence[Any], /) -> Iterable[Attributes]: ...
+    def span_column(self, all_spans: Sequence[Any], field: str, /) -> Iterable[Any]: ...
 
 
-class _Origin(NamedTuple):
-    project_id: str
-    resource: Resource
-    scope: Scope
-    is_exact: bool
+class _Origins(NamedTuple):
+    """Where the records of a request come from: each list has an entry for every record."""
+
+    projects: list[str]
+    resources: list[Resource]
+    scopes: list[Scope]
 
 
 class Decoder:
@@ -78,179 +85,161 @@ class Decoder:
         self._default_project = default_project
         self._batch = Batch()
         self._restorer = Restorer(self._batch, max_nesting)
+        self._exact_resources: set[int] = set()
         self._rejected: Counter[str] = Counter()
 
-    def traces(self, resources: Sequence[Any]) -> Decoded:
-        groups = [(origin, group.spans[:]) for origin, group in self._groups(resources, "scope_spans")]
-        attributes = self._reader.span_attributes([span for _, spans in groups for span in spans])
-        for origin, spans in groups:
-            decoded = self._spans(origin, spans, attributes)
-            if origin.is_exact:
-                for span in decoded:
-                    self._restorer.span(span)
-            self._batch.spans += decoded
+    def traces(self, groups: Sequence[Any]) -> Decoded:
+        raws, origins = self._records(groups, "scope_spans", "spans")
+        kept = self._batch.spans
+        for span in self._spans(raws, origins) if raws else ():
+            if len(span.run_id) != 32 or span.run_id == _NO_TRACE:
+                cause = _BAD_TRACE_ID
+            elif len(span.id) != 16 or span.id == _NO_SPAN or (span.parent_id and len(span.parent_id) != 16):
+                cause = _BAD_SPAN_ID
+            elif not (0 <= span.start_ns <= MAX_TIME_NS and 0 <= (span.end_ns or 0) <= MAX_TIME_NS) or (
+                span.events and not all(0 <= event.time_ns <= MAX_TIME_NS for event in span.events)
+            ):
+                cause = _BAD_TIME
+            elif len(span.project_id) > MAX_ID_LENGTH:
+                cause = _BAD_PROJECT
+            else:
+                kept.append(span)
+                continue
+            self._rejected[cause] += 1
+        for span in kept if self._exact_resources else ():
+            if id(span.resource) in self._exact_resources:
+                self._restorer.span(span)
         return self._result("span")
 
-    def logs(self, resources: Sequence[Any]) -> Decoded:
+    def logs(self, groups: Sequence[Any]) -> Decoded:
+        reader, kept = self._reader, self._batch.events
+        raws, origins = self._records(groups, "scope_logs", "log_records")
+        events = map(
+            self._log_event, raws, reader.attributes(raws), reader.values([raw.body for raw in raws])
+        )
         seen: Counter[bytes] = Counter()
-        for origin, group in self._groups(resources, "scope_logs"):
-            for raw in group.log_records:
-                if record := self._log(origin, raw, seen):
-                    if origin.is_exact:
-                        self._restorer.log(record)
-                    self._batch.events.append(record)
+        for raw, event, project_id, resource, scope in zip(raws, events, *origins, strict=True):
+            run_id, span_id = reader.hex(raw.trace_id), reader.hex(raw.span_id)
+            if cause := _log_fault(project_id, run_id, span_id, event):
+                self._rejected[cause] += 1
+                continue
+            owner = None if span_id in ("", _NO_SPAN) else span_id
+            content = hashlib.sha256(_canonical((run_id, owner, event))).digest()
+            seen[content] += 1
+            event.id = f"evt_{content[:12].hex()}_{seen[content]}"
+            kept.append(LooseEvent(project_id, run_id, owner, event, len(kept), resource, scope))
+            if id(resource) in self._exact_resources:
+                self._restorer.log(kept[-1])
         return self._result("log record")
 
     def _result(self, noun: str) -> Decoded:
-        self._restorer.order()
+        self._restorer.finish()
         sentences = (
             f"{count} {noun}{' was' if count == 1 else 's were'} not kept: {cause}."
             for cause, count in self._rejected.items()
         )
         return Decoded(self._batch, self._rejected.total(), " ".join(sentences))
 
-    def _groups(self, resources: Sequence[Any], field: str) -> Iterator[tuple[_Origin, Any]]:
-        text, attributes = self._reader.text, self._reader.attributes
-        for outer in resources:
-            raw = outer.resource
+    def _records(
+        self, groups: Sequence[Any], scopes_field: str, records_field: str
+    ) -> tuple[list[Any], _Origins]:
+        """The spans or log records of all resources and scopes."""
+        reader, text = self._reader, self._reader.text
+        nested = [(group, getattr(group, scopes_field)[:]) for group in groups[:]]
+        owners = [
+            owner for group, inner in nested for owner in (group.resource, *(each.scope for each in inner))
+        ]
+        attributes = iter(reader.attributes(owners))
+        raws: list[Any] = []
+        origins = _Origins([], [], [])
+        for group, inner in nested:
             resource = Resource(
-                attributes(raw.attributes), text(outer.schema_url), raw.dropped_attributes_count
+                next(attributes), text(group.schema_url), group.resource.dropped_attributes_count
             )
             project_id = self._project_id or _named_project(resource) or self._default_project
-            is_exact = EXACT in resource.attributes and len(project_id) <= MAX_ID_LENGTH
+            is_exact = EXACT in resource.attributes
             if is_exact:
                 self._restorer.resource(resource, project_id)
-            for group in getattr(outer, field):
-                raw = group.scope
-                scope = Scope(
-                    text(raw.name),
-                    text(raw.version),
-                    attributes(raw.attributes) if raw.attributes else {},
-                    text(group.schema_url),
-                    raw.dropped_attributes_count,
-                )
-                if is_exact:
+            for each in inner:
+                raw, records = each.scope, getattr(each, records_field)[:]
+                name, version, schema_url = text(raw.name), text(raw.version), text(each.schema_url)
+                scope = Scope(name, version, next(attributes), schema_url, raw.dropped_attributes_count)
+                if is_exact and records:
+                    self._exact_resources.add(id(resource))
                     self._restorer.fields(scope)
-                yield _Origin(project_id, resource, scope, is_exact), group
+                raws += records
+                for column, value in zip(origins, (project_id, resource, scope), strict=True):
+                    column += [value] * len(records)
+        return raws, origins
 
-    def _spans(
-        self, origin: _Origin, raws: Sequence[Any], all_attributes: Iterator[Attributes]
-    ) -> list[Span]:
-        """The hottest loop of the server: it calls nothing written in Python for an ordinary span."""
-        project_id, resource, scope, _ = origin
-        text, to_hex = self._reader.text, self._reader.hex
-        bad_project = len(project_id) > MAX_ID_LENGTH
-        spans = []
-        # `raws` comes first, so that the end of this group takes nothing from the next.
-        for raw, attributes in zip(raws, all_attributes, strict=False):
-            run_id, span_id, parent_id = to_hex(raw.trace_id), to_hex(raw.span_id), to_hex(raw.parent_span_id)
-            start, end = raw.start_time_unix_nano, raw.end_time_unix_nano
-            events = self._events(raw.events) if raw.events else []
-            if len(run_id) != 32 or run_id == _NO_TRACE:
-                cause = _BAD_TRACE_ID
-            elif len(span_id) != 16 or span_id == _NO_SPAN or (parent_id and len(parent_id) != 16):
-                cause = _BAD_SPAN_ID
-            elif events is None or not (0 <= start <= MAX_TIME_NS and 0 <= end <= MAX_TIME_NS):
-                cause = _BAD_TIME
-            elif bad_project:
-                cause = _BAD_PROJECT
-            else:
-                status, kind = raw.status, raw.kind
-                spans.append(
-                    Span(
-                        project_id,
-                        run_id,
-                        span_id,
-                        parent_id if parent_id and parent_id != _NO_SPAN else None,
-                        text(raw.name),
-                        start,
-                        end or None,
-                        _STATUS_OF.get(status.code, "unset"),
-                        attributes,
-                        resource,
-                        scope,
-                        kind if type(kind) is int else _KIND_OF.get(kind, 0),
-                        raw.flags,
-                        text(status.message),
-                        events,
-                        [self._link(link) for link in raw.links] if raw.links else [],
-                        text(raw.trace_state),
-                        raw.dropped_attributes_count,
-                        raw.dropped_events_count,
-                        raw.dropped_links_count,
-                    )
-                )
-                continue
-            self._rejected[cause] += 1
-        return spans
-
-    def _events(self, raws: Sequence[Any]) -> list[Event] | None:
-        """None if one has an impossible time."""
-        text, attributes = self._reader.text, self._reader.attributes
-        events = []
-        for raw in raws[:]:
-            time_ns, dropped = raw.time_unix_nano, raw.dropped_attributes_count
-            if not 0 <= time_ns <= MAX_TIME_NS:
-                return None
-            events.append(
-                Event(text(raw.name), time_ns, attributes(raw.attributes), dropped_attributes=dropped)
-            )
-        return events
-
-    def _link(self, raw: Any) -> Link:
-        """OpenTelemetry allows a link with invalid ids, for the sake of its attributes."""
+    def _spans(self, raws: Sequence[Any], origins: _Origins) -> Iterable[Span]:
+        """The hottest code of the server. The columns are in the order of `Span`'s fields."""
         reader = self._reader
-        return Link(
-            reader.hex(raw.trace_id)[:MAX_ID_LENGTH],
-            reader.hex(raw.span_id)[:MAX_ID_LENGTH],
-            reader.attributes(raw.attributes),
-            reader.text(raw.trace_state),
-            raw.flags,
-            raw.dropped_attributes_count,
+        column, text, to_hex = partial(reader.span_column, raws), reader.text, reader.hex
+        columns: tuple[Iterable[Any], ...] = (
+            origins.projects,
+            map(to_hex, column("trace_id")),
+            map(to_hex, column("span_id")),
+            [each if each and each != _NO_SPAN else None for each in map(to_hex, column("parent_span_id"))],
+            map(text, column("name")),
+            column("start_time_unix_nano"),
+            [end or None for end in column("end_time_unix_nano")],
+            map(_STATUS_OF.get, column("status.code"), repeat("unset")),
+            reader.span_attributes(raws),
+            origins.resources,
+            origins.scopes,
+            [kind if type(kind) is int else _KIND_OF.get(kind, 0) for kind in column("kind")],
+            column("flags"),
+            map(text, column("status.message")),
+            self._children(column("events"), self._event),
+            self._children(column("links"), self._link),
+            map(text, column("trace_state")),
+            column("dropped_attributes_count"),
+            column("dropped_events_count"),
+            column("dropped_links_count"),
         )
+        return map(Span, *columns)
 
-    def _log(self, origin: _Origin, raw: Any, seen: Counter[bytes]) -> LooseEvent | None:
-        reader = self._reader
-        run_id, span_id = reader.hex(raw.trace_id), reader.hex(raw.span_id)
-        time_ns = raw.time_unix_nano or raw.observed_time_unix_nano
-        if run_id in ("", _NO_TRACE):
-            cause = _NO_RUN
-        elif len(run_id) != 32:
-            cause = _BAD_TRACE_ID
-        elif len(span_id) not in (0, 16):
-            cause = _BAD_SPAN_ID
-        elif not 0 <= time_ns <= MAX_TIME_NS:
-            cause = _BAD_TIME
-        elif len(origin.project_id) > MAX_ID_LENGTH:
-            cause = _BAD_PROJECT
-        else:
-            owner = None if span_id in ("", _NO_SPAN) else span_id
-            event = self._log_event(raw, time_ns)
-            content = hashlib.sha256(
-                msgspec.json.encode((run_id, owner, event), order="deterministic")
-            ).digest()
-            seen[content] += 1
-            event.id = f"evt_{content[:12].hex()}_{seen[content]}"
-            position = len(self._batch.events)
-            return LooseEvent(
-                origin.project_id, run_id, owner, event, position, origin.resource, origin.scope
-            )
-        self._rejected[cause] += 1
-        return None
+    def _children(self, column: Iterable[Any], make: Callable[[Any, Attributes], T]) -> list[list[T]]:
+        """The events, or the links, of each span."""
+        lists = [raws[:] if raws else () for raws in column]
+        flat = list(chain.from_iterable(lists))
+        made = map(make, flat, self._reader.attributes(flat) if flat else ())
+        return [list(islice(made, len(raws))) if raws else [] for raws in lists]
 
-    def _log_event(self, raw: Any, time_ns: int) -> Event:
-        reader = self._reader
-        attributes = reader.attributes(raw.attributes)
-        name = reader.text(raw.event_name) or attributes.get("event.name")
-        severity = _SEVERITY_OF.get(raw.severity_number) or reader.text(raw.severity_text).lower()
+    def _event(self, raw: Any, attributes: Attributes) -> Event:
+        name = self._reader.text(raw.name)
+        return Event(name, raw.time_unix_nano, attributes, dropped_attributes=raw.dropped_attributes_count)
+
+    def _link(self, raw: Any, attributes: Attributes) -> Link:
+        """OpenTelemetry allows a link with invalid ids, for the sake of its attributes."""
+        run_id, span_id = (self._reader.hex(each)[:MAX_ID_LENGTH] for each in (raw.trace_id, raw.span_id))
+        state = self._reader.text(raw.trace_state)
+        return Link(run_id, span_id, attributes, state, raw.flags, raw.dropped_attributes_count)
+
+    def _log_event(self, raw: Any, attributes: Attributes, body: Value) -> Event:
+        text = self._reader.text
+        name = text(raw.event_name) or attributes.get("event.name")
         return Event(
             name if name and isinstance(name, str) else UNNAMED_LOG,
-            time_ns,
+            raw.time_unix_nano or raw.observed_time_unix_nano,
             attributes,
-            severity=severity or "info",
-            body=reader.value(raw.body),
+            severity=_SEVERITY_OF.get(raw.severity_number) or text(raw.severity_text).lower() or "info",
+            body=body,
             dropped_attributes=raw.dropped_attributes_count,
         )
+
+
+def _log_fault(project_id: str, run_id: str, span_id: str, event: Event) -> str | None:
+    if run_id in ("", _NO_TRACE):
+        return _NO_RUN
+    if len(run_id) != 32:
+        return _BAD_TRACE_ID
+    if len(span_id) not in (0, 16):
+        return _BAD_SPAN_ID
+    if not 0 <= event.time_ns <= MAX_TIME_NS:
+        return _BAD_TIME
+    return _BAD_PROJECT if len(project_id) > MAX_ID_LENGTH else None
 
 
 def _named_project(resource: Resource) -> str | None:

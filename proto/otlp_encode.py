@@ -214,7 +214,8 @@ class _Writer:
             start_time_unix_nano=make.int64(span.start_ns),
             end_time_unix_nano=make.int64(span.end_ns or span.start_ns),
             attributes=self._attributes(span.attributes, exact),
-            events=[self._event(event, {}) for event in span.events] + [self._guest(each) for each in guests],
+            events=[self._event(event, {}) for event in span.events]
+            + [self._guest(each, span) for each in guests],
             links=[self._link(link) for link in span.links] or (),
             status={"code": code, "message": span.status_message} if span.status_message else {"code": code},
             flags=span.flags,
@@ -250,9 +251,9 @@ class _Writer:
             dropped_attributes_count=event.dropped_attributes,
         )
 
-    def _guest(self, loose: LooseEvent) -> Any:
+    def _guest(self, loose: LooseEvent, host: Span) -> Any:
         place: _Exact = {"span_id": loose.span_id, "position": loose.position}
-        if loose.resource != Resource() or loose.scope != Scope():
+        if (loose.resource, loose.scope) != (host.resource, host.scope):
             place |= {"resource": loose.resource, "scope": loose.scope}
         return self._event(loose.event, {"loose": place})
 

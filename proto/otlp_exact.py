@@ -8,20 +8,42 @@ from typing import Annotated, Any, TypedDict
 
 import msgspec
 from msgspec import Meta
+from msgspec.structs import asdict, replace
 
-from spanreel.model.batch import MAX_TIME_NS, Batch, Event, Link, LooseEvent, Record, Resource, Scope, Span
-from spanreel.model.errors import BadInput
+from spanreel.model.batch import (
+    GENERATED_ROOT_ID,
+    MAX_TIME_NS,
+    Annotation,
+    Batch,
+    Declaration,
+    Event,
+    Link,
+    LooseEvent,
+    Record,
+    Resource,
+    Scope,
+    Span,
+)
+from spanreel.model.errors import BadInput, LimitExceeded
 from spanreel.model.facts import Facts
 from spanreel.model.values import Attributes, Value
 from spanreel.proto.json_text import check_nesting, parse_json, too_deep
+from spanreel.proto.trace_v1_records import DECLARED_COUNTS, real_span
+from spanreel.proto.trace_v1_wire import MAX_COUNT, MAX_ID_LENGTH, NS_PER_MS
 
 EXACT = "spanreel.exact"
 PROJECT = "project.id"
-MAX_ID_LENGTH = 256
 
 _Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)]
 _MaybeId = Annotated[str, Meta(max_length=MAX_ID_LENGTH)]
-_Count = Annotated[int, Meta(ge=0, le=MAX_TIME_NS)]
+_Time = Annotated[int, Meta(ge=0, le=MAX_TIME_NS)]
+
+_ID_FIELDS = ("project_id", "run_id", "id", "span_id", "copy_of")
+_LARGEST = dict.fromkeys(DECLARED_COUNTS, MAX_COUNT) | {
+    "duration_ms": MAX_TIME_NS // NS_PER_MS,
+    "dropped_attributes": 2**32 - 1,
+    "position": 2**32 - 1,
+}
 
 _ENVELOPE_NESTING = 8
 """The levels of JSON around a carried attribute value."""
@@ -45,8 +67,8 @@ class _SpanExact(_Exact, total=False):
     run_id: _Id
     id: _Id
     parent_id: _MaybeId | None
-    status: _MaybeId
-    end_ns: _Count | None
+    status: str
+    end_ns: _Time | None
 
 
 class _LinkExact(_Exact, total=False):
@@ -57,7 +79,7 @@ class _LinkExact(_Exact, total=False):
 class _LooseExact(TypedDict, total=False):
     run_id: _Id
     span_id: _MaybeId | None
-    position: _Count
+    position: int
     resource: Resource
     scope: Scope
 
@@ -65,7 +87,7 @@ class _LooseExact(TypedDict, total=False):
 class _EventExact(_Exact, total=False):
     id: _MaybeId
     name: str
-    severity: _MaybeId
+    severity: str
     body: Value
     loose: _LooseExact
     """Present when the event arrived on its own."""
@@ -87,6 +109,7 @@ class Restorer:
         self._batch = batch
         self._max_nesting = max_nesting
         self._orders: dict[str, list[int]] = {}
+        self._has_generated_root = False
 
     def resource(self, resource: Resource, project_id: str) -> None:
         extras = self.fields(resource)
@@ -99,52 +122,55 @@ class Restorer:
 
     def span(self, span: Span) -> None:
         self.fields(span)
+        self._has_generated_root |= span.id == GENERATED_ROOT_ID
+        if span.parent_id == GENERATED_ROOT_ID:
+            span.parent_id = None
         for link in span.links:
             self.fields(link)
-        own = []
-        for event in span.events:
-            loose = self.fields(event).get("loose")
-            if loose is None:
-                own.append(event)
+        events, span.events = span.events, []
+        for event in events:
+            place = self.fields(event).get("loose")
+            if place is None:
+                span.events.append(event)
             else:
-                self._add(
-                    LooseEvent(
-                        span.project_id, event=event, **{"run_id": span.run_id, "span_id": span.id} | loose
-                    )
-                )
-        span.events = own
+                here = LooseEvent(span.project_id, span.run_id, span.id, event, 0, span.resource, span.scope)
+                self._add(replace(here, **place))
 
     def log(self, record: LooseEvent) -> None:
         for name, value in self.fields(record.event).get("loose", {}).items():
             setattr(record, name, value)
         self._check(record)
 
-    def order(self) -> None:
-        """A collector on the way may have split the request, and then the order of arrival stands."""
-        lists: dict[str, list[Any]] = {"span_order": self._batch.spans, "event_order": self._batch.events}
+    def finish(self) -> None:
+        batch = self._batch
+        lists: dict[str, list[Any]] = {"span_order": batch.spans, "event_order": batch.events}
         for key, places in self._orders.items():
             records = lists[key]
+            # A collector on the way may have split the request, and then the order of arrival stands.
             if len(places) == len(records):
                 records[:] = [records[index] for index in sorted(range(len(places)), key=places.__getitem__)]
+        if self._has_generated_root:
+            # An export may show it to other tools, but it is never stored.
+            batch.spans = [span for span in batch.spans if span.id != GENERATED_ROOT_ID]
 
     def fields(self, record: Resource | Scope | Span | Link | Event) -> dict[str, Any]:
         """Removes the attribute and sets the record's fields from it. Returns what else it held."""
         if EXACT not in record.attributes:
             return {}
         text = record.attributes.pop(EXACT)
+        if not isinstance(text, str):
+            raise _damaged("it is not text")
         try:
-            if not isinstance(text, str):
-                raise BadInput("it is not text")
             document = parse_json(text, self._max_nesting + _ENVELOPE_NESTING)
             exact: dict[str, Any] = msgspec.convert(document, _SHAPES[type(record)])
+        except LimitExceeded:
+            raise too_deep(self._max_nesting) from None
+        except BadInput:
+            raise _damaged("it is not JSON") from None
         except msgspec.ValidationError as error:
             raise _damaged(str(error)) from None
-        except BadInput as error:
-            raise (
-                too_deep(self._max_nesting) if error.http_status == 413 else _damaged("not JSON")
-            ) from None
         if "attributes" in exact or "body" in exact:
-            check_nesting([*exact.get("attributes", {}).values(), exact.get("body")], self._max_nesting + 2)
+            self._check_values(exact.get("attributes", {}), exact.get("body"))
             record.attributes.update(exact.pop("attributes", ()))
         for name in exact.keys() & record.__struct_fields__:
             setattr(record, name, exact.pop(name))
@@ -155,20 +181,34 @@ class Restorer:
         self._batch.add(record)
 
     def _check(self, record: Record) -> None:
+        """Holds a restored record to the bounds that it would have met as trace.v1."""
         if isinstance(record, Span):
             raise _damaged("it holds a span")
-        if not all(0 < len(text) <= MAX_ID_LENGTH for text in (record.run_id, record.id)):
-            raise _damaged(f"an id is empty or longer than {MAX_ID_LENGTH} characters")
-        if hasattr(record, "facts"):
+        if not (record.run_id and record.id):
+            raise _damaged("an id is empty")
+        if isinstance(record, LooseEvent | Declaration):
             record.facts = Facts()
+        if isinstance(record, LooseEvent | Annotation):
+            record.span_id = real_span(record.span_id)
         parts = (record.event, record.resource, record.scope) if isinstance(record, LooseEvent) else ()
         for part in (record, *parts):
-            for name in part.__struct_fields__:
-                value = getattr(part, name)
-                if name in ("attributes", "body"):
-                    check_nesting(value, self._max_nesting + 2)
-                elif type(value) is int and not 0 <= value <= MAX_TIME_NS:
+            fields = asdict(part)
+            self._check_values(fields.get("attributes", {}), fields.get("body"))
+            for name, value in fields.items():
+                if name in _ID_FIELDS and value and len(value) > MAX_ID_LENGTH:
+                    raise _damaged(f"{name} is longer than {MAX_ID_LENGTH} characters")
+                if (
+                    type(value) is int
+                    and name != "body"
+                    and not 0 <= value <= _LARGEST.get(name, MAX_TIME_NS)
+                ):
                     raise _damaged(f"{name} is negative or too large")
+
+    def _check_values(self, attributes: Attributes, body: Value) -> None:
+        try:
+            check_nesting([body, *attributes.values()], self._max_nesting + 1)
+        except LimitExceeded:
+            raise too_deep(self._max_nesting) from None
 
 
 def _damaged(cause: str) -> BadInput:

@@ -2,8 +2,9 @@
 
 import base64
 import functools
-import re
-from collections.abc import Iterator, Sequence
+from binascii import a2b_hex
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import Annotated, Any
 
 import msgspec
@@ -149,7 +150,6 @@ class Request(_Message, frozen=True):
 
 
 _decode = msgspec.json.Decoder(Request, strict=False).decode
-_is_hex = re.compile("(?:[0-9a-fA-F]{2})*").fullmatch
 
 
 def document_nesting(max_nesting: int) -> int:
@@ -182,24 +182,37 @@ class JsonReader:
         except msgspec.ValidationError as error:
             raise BadInput(f"The JSON is not OTLP: {error}. Correct it there.") from None
 
+    def holds_more_than(self, limit: int) -> bool:
+        groups = (*self.request.resource_spans, *self.request.resource_logs)
+        scopes = [scope for group in groups for scope in (*group.scope_spans, *group.scope_logs)]
+        records = sum(len(scope.spans) + len(scope.log_records) for scope in scopes)
+        return max(len(groups), len(scopes), records) > limit
+
     @staticmethod
     def hex(text: str) -> str:
         """Ids are hex, but protobuf's own JSON writers give base64. What is neither has no valid length."""
-        if _is_hex(text):
-            return text.lower()
-        data = _from_base64(text)
+        try:
+            return a2b_hex(text).hex()
+        except ValueError:
+            data = _from_base64(text)
         return "?" if data is None else data.hex()
 
-    def attributes(self, pairs: Sequence[KeyValue], depth: int = 0) -> Attributes:
-        return {
-            pair.key: text if (text := pair.value.string_value) is not None else self.value(pair.value, depth)
-            for pair in pairs
-        }
+    def span_column(self, spans: Sequence[Span], field: str) -> Iterable[Any]:
+        return map(attrgetter(field), spans)
 
-    def span_attributes(self, spans: Sequence[Span]) -> Iterator[Attributes]:
-        return (self.attributes(span.attributes) for span in spans)
+    def attributes(self, owners: Sequence[_Attributed]) -> Iterable[Attributes]:
+        return [self._map(owner.attributes, 0) for owner in owners]
 
-    def value(self, raw: AnyValue, depth: int = 0) -> Value:
+    span_attributes = attributes
+
+    def values(self, raws: Sequence[AnyValue]) -> list[Value]:
+        return [self._value(raw, 0) for raw in raws]
+
+    def _map(self, pairs: Sequence[KeyValue], depth: int) -> Attributes:
+        read = self._value
+        return {pair.key: pair.value.string_value or read(pair.value, depth) for pair in pairs}
+
+    def _value(self, raw: AnyValue, depth: int) -> Value:
         if raw.int_value is not None:
             return raw.int_value
         if raw.string_value is not None:
@@ -211,9 +224,9 @@ class JsonReader:
             return raw.bytes_value if data is None else from_bytes(data)
         if raw.array_value is not None:
             inner = self._one_deeper(depth)
-            return [self.value(item, inner) for item in raw.array_value.values]
+            return [self._value(item, inner) for item in raw.array_value.values]
         if raw.kvlist_value is not None:
-            return self.attributes(raw.kvlist_value.values, self._one_deeper(depth))
+            return self._map(raw.kvlist_value.values, self._one_deeper(depth))
         return raw.bool_value
 
     def _one_deeper(self, depth: int) -> int:

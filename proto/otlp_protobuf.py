@@ -1,24 +1,14 @@
-"""Reads OTLP's binary encoding, through descriptors that leave text and values as bytes.
+"""Reads OTLP's binary encoding a column at a time, so that the loops run in C."""
 
-With the published descriptors, one invalid UTF-8 string or 33 nested maps fail a whole request, and each
-attribute costs two Python objects before its value is reached.
-"""
-
-import functools
-import struct
+import math
 from collections.abc import Iterable, Iterator, Sequence
-from importlib import import_module
-from itertools import islice, pairwise
+from itertools import islice, repeat
+from operator import attrgetter
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-from google.protobuf.message import DecodeError
-
-from spanreel.model.errors import BadInput
 from spanreel.model.values import Attributes, Value, from_bytes, from_double
 from spanreel.proto.json_text import too_deep
-
-_Field = descriptor_pb2.FieldDescriptorProto
+from spanreel.proto.otlp_descriptors import parse
 
 # A `…Data` message has the same fields as the `Export…ServiceRequest` of its signal.
 _REQUESTS = {
@@ -27,66 +17,22 @@ _REQUESTS = {
     "metrics": "metrics.v1.MetricsData",
 }
 
-_STRING_TAG, _INT_TAG, _DOUBLE_TAG = 0x0A, 0x18, 0x21
-_unpack_double = struct.Struct("<xd").unpack
+_NULL, _STRING, _BOOL, _INT, _DOUBLE, _ARRAY, _MAP, _BYTES = 0, 0x0A, 0x10, 0x18, 0x21, 0x2A, 0x32, 0x3A
+_KINDS = {
+    _STRING: "string_value",
+    _BOOL: "bool_value",
+    _INT: "int_value",
+    _DOUBLE: "double_value",
+    _ARRAY: "array_value",
+    _MAP: "kvlist_value",
+    _BYTES: "bytes_value",
+}
+"""An encoded `AnyValue` starts with the tag of its one field. An empty one is null."""
 
-_Unfilled = list[tuple[Any, list[str] | None, list[bytes]]]
-"""Lists and dicts that are still empty, each with its keys and its encoded values."""
+_key, _value = attrgetter("key"), attrgetter("value")
 
-
-@functools.cache
-def _pool() -> descriptor_pool.DescriptorPool:
-    pool = descriptor_pool.DescriptorPool()
-    for name in ("common", "resource", "trace", "logs", "metrics"):
-        published = import_module(f"opentelemetry.proto.{name}.v1.{name}_pb2").DESCRIPTOR
-        file = descriptor_pb2.FileDescriptorProto.FromString(published.serialized_pb)
-        _leave_as_bytes(file.message_type)
-        pool.Add(file)
-    pool.Add(_columns_file())
-    return pool
-
-
-def _leave_as_bytes(messages: Iterable[descriptor_pb2.DescriptorProto]) -> None:
-    for message in messages:
-        _leave_as_bytes(message.nested_type)
-        for field in message.field:
-            if field.type == _Field.TYPE_STRING or field.type_name.endswith(".AnyValue"):
-                field.type = _Field.TYPE_BYTES
-                field.ClearField("type_name")
-
-
-def _columns_file() -> descriptor_pb2.FileDescriptorProto:
-    """A view of a request as two lists: the keys and the values of all its spans' attributes.
-
-    Protobuf merges the repeats of a field that is declared singular, and joins the lists inside them.
-    """
-    file = descriptor_pb2.FileDescriptorProto(
-        name="columns.proto", package="opentelemetry.proto.columns", syntax="proto3"
-    )
-    path = [("Request", 1), ("Resources", 2), ("Scopes", 2), ("Spans", 9), ("Attributes", 0)]
-    for (name, number), (inner, _) in pairwise(path):
-        file.message_type.add(name=name).field.add(
-            name=inner.lower(), number=number, type=_Field.TYPE_MESSAGE, type_name=inner
-        )
-    columns = file.message_type.add(name="Attributes")
-    for number, name in enumerate(("keys", "values"), 1):
-        columns.field.add(name=name, number=number, type=_Field.TYPE_BYTES, label=_Field.LABEL_REPEATED)
-    return file
-
-
-@functools.cache
-def _message_class(name: str) -> Any:
-    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"opentelemetry.proto.{name}"))
-
-
-def _parse(name: str, data: bytes) -> Any:
-    try:
-        return _message_class(name).FromString(data)
-    except DecodeError:
-        raise BadInput(
-            "The body is not an OTLP protobuf request of this signal. "
-            "Check the exporter's path, Content-Type and Content-Encoding."
-        ) from None
+_Unfilled = list[tuple[Any, Any]]
+"""Lists and dicts that are still empty, each with its length or its keys."""
 
 
 class _Texts(dict[bytes, str]):
@@ -97,88 +43,121 @@ class _Texts(dict[bytes, str]):
         return text
 
 
+def holds_more_than(body: bytes, limit: int) -> bool:
+    """Counts resources, scopes and records before they are parsed, since an empty one is only two bytes."""
+    for field in ("Field1", "Field2", "Field2"):
+        if len(body) <= 2 * limit:
+            return False
+        parts = parse(f"views.{field}", body).parts
+        if len(parts) > limit:
+            return True
+        body = b"".join(parts)
+    return False
+
+
 class ProtobufReader:
     hex = staticmethod(bytes.hex)
 
     def __init__(self, body: bytes, signal: str, max_nesting: int) -> None:
-        self.request = _parse(_REQUESTS[signal], body)
+        self.request = parse(_REQUESTS[signal], body)
         self.text = _Texts().__getitem__
-        self._body = body
         self._max_nesting = max_nesting
+        if signal == "traces":
+            self._columns = parse("views.TracesData", body).resource_spans.scope_spans.spans
 
-    def attributes(self, pairs: Sequence[Any]) -> Attributes:
-        keys, values = [], []
-        for pair in pairs[:]:
-            keys.append(self.text(pair.key))
-            values.append(pair.value)
-        return dict(zip(keys, self._values(values), strict=True))
+    def span_column(self, spans: Sequence[Any], field: str) -> Iterable[Any]:
+        """A default is not on the wire, so a column serves only if all spans have the field, or none."""
+        read = attrgetter(field)
+        column = read(self._columns)
+        if not column:
+            return repeat(read(spans[0]), len(spans))
+        if len(column) == len(spans) and field not in ("events", "links"):
+            return iter(column[:])
+        return map(read, spans)
 
-    def span_attributes(self, spans: Sequence[Any]) -> Iterator[Attributes]:
+    def span_attributes(self, spans: Sequence[Any]) -> Iterable[Attributes]:
         counts = [len(span.attributes) for span in spans]
-        columns = _parse("columns.Request", self._body).resources.scopes.spans.attributes
-        if not sum(counts) == len(columns.keys) == len(columns.values):
-            # An empty key or an absent value is not on the wire, and would shift one column.
-            return (self.attributes(span.attributes) for span in spans)
-        pairs = zip(map(self.text, columns.keys[:]), self._values(columns.values[:]), strict=True)
-        return (dict(islice(pairs, count)) for count in counts)
+        keys, values = self._columns.attributes.key, self._columns.attributes.value
+        if sum(counts) == len(keys) == len(values):
+            return self._grouped(keys[:], values[:], counts)
+        return self.attributes(spans)  # An empty key or an absent value would shift one of the columns.
 
-    def value(self, raw: bytes) -> Value:
-        return self._values([raw])[0]
+    def attributes(self, owners: Sequence[Any]) -> Iterable[Attributes]:
+        pairs: list[Any] = []
+        counts = []
+        for owner in owners:
+            own = owner.attributes[:]
+            pairs += own
+            counts.append(len(own))
+        return self._grouped(map(_key, pairs), list(map(_value, pairs)), counts)
 
-    def _values(self, encoded: list[bytes]) -> list[Value]:
+    def values(self, raws: list[bytes]) -> list[Value]:
         """Goes down level by level, so that only one level's bytes are held at a time."""
         values: list[Value] = []
-        level: _Unfilled = [(values, None, encoded)]
-        read = self._read
+        unfilled: _Unfilled = [(values, len(raws))]
         for _ in range(self._max_nesting + 1):
-            deeper: _Unfilled = []
-            for container, keys, raws in level:
-                items = [
-                    raw[2:].decode("utf-8", "replace")
-                    if 0 <= (size := len(raw) - 2) < 128 and raw[0] == _STRING_TAG and raw[1] == size
-                    else read(raw, deeper)
-                    for raw in raws
-                ]
-                if keys is None:
-                    container += items
+            parents, unfilled = unfilled, []
+            items, raws = self._level(raws, unfilled)
+            for parent, shape in parents:
+                if type(parent) is list:
+                    parent += islice(items, shape)
                 else:
-                    container.update(zip(keys, items, strict=True))
-            if not deeper:
+                    parent.update(zip(shape, items, strict=False))
+            if not unfilled:
                 return values
-            level = deeper
         raise too_deep(self._max_nesting)
 
-    def _read(self, raw: bytes, deeper: _Unfilled) -> Value:
-        """One `AnyValue`. The commonest shapes are known by their first bytes, at a fifth of the cost."""
-        size = len(raw)
-        if size > 2 and raw[1] > 127 and raw[2] < 128:
-            number = raw[1] - 128 + raw[2] * 128
-            if raw[0] == _STRING_TAG and number == size - 3:
-                return raw[3:].decode("utf-8", "replace")
-            if raw[0] == _INT_TAG and size == 3:
-                return number
-        if size == 2 and raw[0] == _INT_TAG and raw[1] < 128:
-            return raw[1]
-        if size == 9 and raw[0] == _DOUBLE_TAG:
-            return from_double(_unpack_double(raw)[0])
+    def _grouped(self, keys: Iterable[bytes], raws: list[bytes], counts: list[int]) -> Iterable[Attributes]:
+        pairs = zip(map(self.text, keys), self.values(raws), strict=True)
+        return map(dict, map(islice, repeat(pairs), counts))
 
-        message = _parse("common.v1.AnyValue", raw)
-        match message.WhichOneof("value"):
-            case "array_value":
-                deeper.append(([], None, message.array_value.values[:]))
-                return deeper[-1][0]
-            case "kvlist_value":
-                pairs = message.kvlist_value.values[:]
-                deeper.append(({}, [self.text(pair.key) for pair in pairs], [pair.value for pair in pairs]))
-                return deeper[-1][0]
-            case "string_value":
-                return message.string_value.decode("utf-8", "replace")
-            case "bool_value":
-                return message.bool_value
-            case "int_value":
-                return message.int_value
-            case "double_value":
-                return from_double(message.double_value)
-            case "bytes_value":
-                return from_bytes(message.bytes_value)
-        return None
+    def _level(self, raws: list[bytes], unfilled: _Unfilled) -> tuple[Iterator[Value], list[bytes]]:
+        """The values, with their lists and dicts left empty and noted in `unfilled`, and their items."""
+        if not raws:
+            return iter(()), []
+        tags, columns = _by_kind(raws)
+        inner: list[bytes] = []
+        arrays: list[Value] = []
+        maps: list[Value] = []
+        # Short arrays, such as finish reasons, repeat from span to span.
+        items_of = {raw: parse("common.v1.ArrayValue", raw).values[:] for raw in set(columns[_ARRAY])}
+        for items in map(items_of.__getitem__, columns[_ARRAY]):
+            inner += items
+            arrays.append([])
+            unfilled.append((arrays[-1], len(items)))
+        for raw in columns[_MAP]:
+            pairs = parse("common.v1.KeyValueList", raw).values[:]
+            inner += map(_value, pairs)
+            maps.append({})
+            unfilled.append((maps[-1], list(map(self.text, map(_key, pairs)))))
+        doubles = columns[_DOUBLE]
+        sources: dict[int, Iterator[Value]] = {
+            _NULL: repeat(None),
+            _STRING: map(bytes.decode, columns[_STRING], repeat("utf-8"), repeat("replace")),
+            _BOOL: iter(columns[_BOOL]),
+            _INT: iter(columns[_INT]),
+            _DOUBLE: iter(doubles) if math.isfinite(sum(doubles)) else map(from_double, doubles),
+            _ARRAY: iter(arrays),
+            _MAP: iter(maps),
+            _BYTES: map(from_bytes, columns[_BYTES]),
+        }
+        return map(next, map(sources.__getitem__, tags)), inner
+
+
+def _by_kind(raws: list[bytes]) -> tuple[bytes, dict[int, list[Any]]]:
+    """The tag of each value, and for each tag the values that have it, in order."""
+    joined = parse("views.AnyValue", b"".join(raws))
+    tags = bytes([raw[0] if raw else _NULL for raw in raws])
+    columns = {tag: getattr(joined, kind)[:] for tag, kind in _KINDS.items()}
+    if sum(map(len, columns.values())) == len(tags) - tags.count(_NULL) and all(
+        tags.count(tag) == len(column) for tag, column in columns.items()
+    ):
+        return tags, columns
+    return _by_kind([_plain(raw) for raw in raws])
+
+
+def _plain(raw: bytes) -> bytes:
+    """The value as an ordinary writer encodes it: one field, and none that this version does not know."""
+    message = parse("common.v1.AnyValue", raw)
+    message.DiscardUnknownFields()
+    return message.SerializeToString() if message.WhichOneof("value") in _KINDS.values() else b""

@@ -1,0 +1,88 @@
+"""OTLP's protobuf messages, redeclared so that they are quick and safe to read from Python.
+
+With the published descriptors, one invalid UTF-8 string or 33 nested maps fail a whole request, and each
+attribute costs two Python objects before its value is reached. Here text and values stay bytes.
+
+The `views` read the same bytes another way. Protobuf merges the repeats of a field that is declared singular
+and joins the lists inside them, so a view gives one field of all the spans of a request as one list.
+"""
+
+import functools
+from collections.abc import Iterable
+from importlib import import_module
+from typing import Any
+
+from google.protobuf import descriptor_pool, message_factory
+from google.protobuf.descriptor_pb2 import DescriptorProto, FieldDescriptorProto, FileDescriptorProto
+from google.protobuf.message import DecodeError
+
+from spanreel.model.errors import BadInput
+
+_Field = FieldDescriptorProto
+
+_PACKAGE = "opentelemetry.proto"
+_VIEWS = {
+    "trace.v1.TracesData": {"resource_spans": "ResourceSpans"},
+    "trace.v1.ResourceSpans": {"scope_spans": "ScopeSpans"},
+    "trace.v1.ScopeSpans": {"spans": "Span"},
+    "trace.v1.Span": {"attributes": "KeyValue", "status": "Status"},
+    "trace.v1.Status": {},
+    "common.v1.KeyValue": {},
+    "common.v1.AnyValue": {},
+}
+"""The messages that have a view, and the fields that merge into another view. All others become lists."""
+
+
+def parse(name: str, data: bytes) -> Any:
+    try:
+        return _message_class(name).FromString(data)
+    except DecodeError:
+        raise BadInput(
+            "The body is not an OTLP protobuf request of this signal. "
+            "Check the exporter's path, Content-Type and Content-Encoding."
+        ) from None
+
+
+@functools.cache
+def _message_class(name: str) -> Any:
+    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"{_PACKAGE}.{name}"))
+
+
+@functools.cache
+def _pool() -> descriptor_pool.DescriptorPool:
+    pool = descriptor_pool.DescriptorPool()
+    views = FileDescriptorProto(name="views.proto", package=f"{_PACKAGE}.views", syntax="proto3")
+    for name in ("common", "resource", "trace", "logs", "metrics"):
+        published = import_module(f"{_PACKAGE}.{name}.v1.{name}_pb2").DESCRIPTOR
+        file = FileDescriptorProto.FromString(published.serialized_pb)
+        _leave_as_bytes(file.message_type)
+        pool.Add(file)
+        for message in file.message_type:
+            if (merged := _VIEWS.get(f"{name}.v1.{message.name}")) is not None:
+                views.message_type.append(_view(message, merged))
+    for number in (1, 2):
+        parts = _Field(name="parts", number=number, type=_Field.TYPE_BYTES, label=_Field.LABEL_REPEATED)
+        views.message_type.add(name=f"Field{number}", field=[parts])
+    pool.Add(views)
+    return pool
+
+
+def _leave_as_bytes(messages: Iterable[DescriptorProto]) -> None:
+    for message in messages:
+        _leave_as_bytes(message.nested_type)
+        for field in message.field:
+            if field.type == _Field.TYPE_STRING or field.type_name.endswith(".AnyValue"):
+                field.type = _Field.TYPE_BYTES
+                field.ClearField("type_name")
+
+
+def _view(message: DescriptorProto, merged: dict[str, str]) -> DescriptorProto:
+    view = DescriptorProto(name=message.name)
+    plain = {_Field.TYPE_MESSAGE: _Field.TYPE_BYTES, _Field.TYPE_ENUM: _Field.TYPE_INT32}
+    for field in message.field:
+        copy = view.field.add(name=field.name, number=field.number, type=field.type)
+        if field.name in merged:
+            copy.type_name = merged[field.name]
+        else:
+            copy.type, copy.label = plain.get(field.type, field.type), _Field.LABEL_REPEATED
+    return view
