@@ -168,8 +168,9 @@ class Decoder:
                     self._exact_resources.add(id(resource))
                     self._restorer.fields(scope)
                 raws += records
-                for column, value in zip(origins, (project_id, resource, scope), strict=True):
-                    column += [value] * len(records)
+                origins.projects.extend([project_id] * len(records))
+                origins.resources.extend([resource] * len(records))
+                origins.scopes.extend([scope] * len(records))
         return raws, origins
 
     def _spans(self, raws: Sequence[Any], origins: _Origins) -> Iterable[Span]:

@@ -68,7 +68,7 @@ class ProtobufReader:
     def span_column(self, spans: Sequence[Any], field: str) -> Iterable[Any]:
         """A default is not on the wire, so a column serves only if all spans have the field, or none."""
         read = attrgetter(field)
-        column = read(self._columns)
+        column: Sequence[Any] = read(self._columns)
         if not column:
             return repeat(read(spans[0]), len(spans))
         if len(column) == len(spans) and field not in ("events", "links"):

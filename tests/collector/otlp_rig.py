@@ -13,6 +13,7 @@ from spanreel.collector.receivers.otlp import OtlpReceiver
 from spanreel.collector.yaml_file import convert
 from spanreel.model.batch import Batch
 from spanreel.model.component import Meter
+from spanreel.model.settings import Tls
 
 METHODS = {
     "traces": "/opentelemetry.proto.collector.trace.v1.TraceService/Export",
@@ -31,6 +32,7 @@ class Rig(Meter):
         self.refusals = []
         self.counts = {}
         self.entered = threading.Event()
+        self.refused_twice = threading.Event()
         self.gate = threading.Event()
         self.gate.set()
         context.setdefault("admission", Admission(2**27))
@@ -53,6 +55,8 @@ class Rig(Meter):
 
     def refused(self, source, code, message, project_id=None):
         self.refusals.append((source, code, message, project_id))
+        if len(self.refusals) == 2:
+            self.refused_twice.set()
 
     @property
     def http(self):
@@ -84,3 +88,10 @@ def running(config=ANY_PORTS, **context):
     finally:
         rig.gate.set()
         rig.receiver.close()
+
+
+def certificate(authority, folder):
+    issued = authority.issue_cert("127.0.0.1", "localhost")
+    issued.cert_chain_pems[0].write_to_path(folder / "cert.pem")
+    issued.private_key_pem.write_to_path(folder / "key.pem")
+    return Tls(str(folder / "cert.pem"), str(folder / "key.pem"))

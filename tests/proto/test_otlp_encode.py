@@ -53,8 +53,8 @@ def events(ids):
 links = st.builds(Link, owner[1] | texts, span_ids, attributes, texts, small, small)
 spans = st.builds(
     Span, *owner, span_ids, st.none() | span_ids, texts, times, st.none() | times,
-    one_of(["unset", "ok", "error", "blocked", "running"]), attributes, resources, scopes, kinds,
-    small, texts, st.lists(events(texts), max_size=1), st.lists(links, max_size=1), texts, small, small, small,
+    one_of(["unset", "ok", "error", "blocked", "running"]), attributes, resources, scopes, kinds, small,
+    texts, st.lists(events(texts), max_size=1), st.lists(links, max_size=1), texts, small, small, small,
 )  # fmt: skip
 loose_events = st.builds(LooseEvent, *owner, st.none() | span_ids, events(span_ids), small, resources, scopes)
 run_data = st.one_of(
