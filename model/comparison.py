@@ -39,7 +39,7 @@ _LIKENESS: tuple[Callable[[Step], Hashable], ...] = (
     attrgetter("name", "tool"),
     attrgetter("family"),
 )
-_FIRST_LIKENESSES = (0, 2, 3)
+_UNCHANGED = 1
 
 
 class Change(Struct, gc=False):
@@ -154,14 +154,16 @@ def _align(left: list[Step], right: list[Step]) -> list[Pair]:
     """
     keys = _Keys(left, right)
     fewest, best = len(left) + len(right) + 1, []
-    for first in _FIRST_LIKENESSES:
+    for first in range(len(_LIKENESS) - 1):
         matches = _match(keys, first, len(left), len(right))
-        left_keys, right_keys = keys[0]
+        left_keys, right_keys = keys[_UNCHANGED]
         differences = len(left) + len(right) - len(matches)
         differences -= sum(left_keys[i] == right_keys[j] for i, j in matches)
         if differences < fewest:
             fewest, best = differences, matches
-        if fewest == abs(len(left) - len(right)):
+        # Starting from `_UNCHANGED` finds the most unchanged steps, so only more pairs could do better.
+        all_paired = first == _UNCHANGED and len(matches) == min(len(left), len(right))
+        if all_paired or fewest == abs(len(left) - len(right)):
             break
     pairs: list[Pair] = []
     i = j = 0

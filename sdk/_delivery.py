@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from spanreel.model.batch import Artifact, Batch, Span
+from spanreel.model.conventions.plan import PERSON_KEYS, SESSION_KEYS
 from spanreel.model.redactor import Redactor
 from spanreel.proto.trace_v1_request import artifact_request, span_request, trace_request
 from spanreel.sdk._transport import NotDelivered, Transport
@@ -18,8 +19,6 @@ PIECE_BYTES = 8 * 2**20
 _SMALL_BYTES = 16 * 2**10
 """A request this small that is refused with 413 has met some limit other than size."""
 
-_IDENTITY_KEYS = ("session.id", "gen_ai.conversation.id", "user.id", "enduser.id", "session_key", "person_id")
-
 log = logging.getLogger("spanreel.sdk")
 
 Item = tuple[Span | Artifact, msgspec.Raw]
@@ -28,7 +27,7 @@ Item = tuple[Span | Artifact, msgspec.Raw]
 @cache
 def redactor() -> Redactor:
     # A marker in place of an id would merge people. The server hashes these with its own key.
-    return Redactor(keep=_IDENTITY_KEYS)
+    return Redactor(keep=(*SESSION_KEYS, *PERSON_KEYS, "session_key", "person_id"))
 
 
 class Delivery:

@@ -7,6 +7,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from spanreel.model.batch import Artifact, Batch, Declaration
+from spanreel.model.conventions.faults import is_pause
 from spanreel.model.tree import NATIVE_ROOT_NAME
 from spanreel.proto.trace_v1_wire import MAX_COUNT
 from spanreel.sdk import _context, _values
@@ -194,7 +195,10 @@ class Trace:
             **self._declared,
         )
         if final:
-            declaration.status, declaration.end_ns = _values.text(self.status), self._root._end_ns
+            root = self._root._record()
+            # A framework that raises to wait for approval has not failed, as the server reads from the root.
+            declaration.status = None if root.status == "error" and is_pause(root) else root.status
+            declaration.end_ns = root.end_ns
             declaration.failure_tag = None if self.failure_tag is None else _values.text(self.failure_tag)
         return Batch(
             spans=[record._record() for record in records if isinstance(record, Span)],

@@ -57,12 +57,6 @@ class Collector(HTTPServer):
         return {name: names.get(span.parent_id) for name, span in spans.items() if span.parent_id}
 
 
-@pytest.fixture(autouse=True)
-def _no_ambient_settings(monkeypatch):
-    monkeypatch.delenv("SPANREEL_URL", raising=False)
-    monkeypatch.delenv("SPANREEL_API_KEY", raising=False)
-
-
 @pytest.fixture
 def collector():
     with Collector() as server:
