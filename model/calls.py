@@ -17,7 +17,7 @@ _TWIN_WINDOW = 64
 
 
 def group_model_calls(model_spans: list[Span], by_id: dict[str, Span]) -> tuple[list[Reports], list[Span]]:
-    """Groups model spans, given in start order, into calls. Also returns those that only wrap several calls."""
+    """Groups model spans, in start order, into calls. Also returns those that only wrap several calls."""
     if _plainly_distinct(model_spans):
         return [[span] for span in model_spans], []
     enclosing = Nearest(by_id, lambda span: span.facts.role != "other")
@@ -125,7 +125,7 @@ def _is_unnamed_twin(span: Span, call: Reports) -> bool:
 def count_usage(calls: list[Reports], totals: list[Span], by_id: dict[str, Span]) -> tuple[list[Call], int]:
     """The usage that counts, and how many calls succeeded without reporting any.
 
-    `totals` are spans such as an agent's, whose usage is a sum. One counts only if nothing below it has usage.
+    `totals` are spans whose usage is a sum, as an agent's is. One counts only if nothing below it has usage.
     """
     counted = [_as_call(reports[0]) if len(reports) == 1 else _merge(reports) for reports in calls]
     silent = [

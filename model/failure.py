@@ -30,7 +30,7 @@ def pick_tag(
     failed: bool,
     declared: Evidence | None,
 ) -> tuple[str, FailureEvidence] | None:
-    """`work` is the model and tool spans, `tool_calls` is in start order, and `declared` is from the status."""
+    """`work` is the model and tool spans, `tool_calls` is in start order, `declared` is of the status."""
     findings = [
         _Finding(span.facts.evidence, end_of(span), span) for span in records.spans if span.facts.evidence
     ]
@@ -56,7 +56,7 @@ def pick_tag(
     if not lasting:
         return None
     evidence, _, span = min(lasting, key=_precedence)
-    return evidence.tag, FailureEvidence(evidence.rule, span and span.id, span and span.name)
+    return evidence.tag, FailureEvidence(evidence.rule, *((span.id, span.name) if span else ()))
 
 
 def _precedence(finding: _Finding) -> tuple[int, bool, int, str, str, str]:

@@ -1,4 +1,4 @@
-"""Groups the runs of one session into turns. A turn is one user message and all that the agent did about it."""
+"""Groups a session's runs into turns. A turn is one user message and all that the agent did about it."""
 
 from msgspec import Struct, structs
 

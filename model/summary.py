@@ -131,8 +131,10 @@ def _main_model(calls: list[Call]) -> str | None:
 
 
 def _status(roots: list[Span], work: list[Span], declared: Declaration | None) -> str:
-    # Parentless model and tool spans are roots too, but an agent can recover from those.
-    if any(has_failed(span) and span.facts.role not in ("llm", "tool") for span in roots):
+    # Model and tool spans without a parent are roots too, but an agent can recover from one of several.
+    if any(
+        has_failed(span) and (len(roots) == 1 or span.facts.role not in ("llm", "tool")) for span in roots
+    ):
         return "error"
     if failed := [span for span in work if has_failed(span)]:
         last = max((end_of(span), span.start_ns) for span in work)

@@ -1,4 +1,4 @@
-"""The built-in evidence for failure tags. It is structure and error messages, never prompts, replies or frames."""
+"""The built-in evidence for failure tags: structure and error messages, never prompts or replies."""
 
 import re
 from collections.abc import Iterator
@@ -36,8 +36,9 @@ _ERROR_TYPES = _patterns(
 _CODE = r"(?:^|\b(?:HTTP(?:/[\d.]+)?(?: Error)?|status(?:[ _]code)?|error code|code)\W{0,4})"
 _ERROR_MESSAGES = _patterns(
     loop=(
-        r"GraphRecursionError|Recursion limit of \d+ reached|Max turns (?:\(\d+\) )?exceeded|Reached max steps"
-        r"|Max(?:imum)? (?:number of )?(?:iterations|steps|llm calls)(?: limit)?(?: of `?\d+`?)? (?:reached|exceeded)"
+        r"GraphRecursionError|Recursion limit of \d+ reached|Reached max steps"
+        r"|Max(?:imum)? (?:number of )?(?:turns|iterations|steps|llm calls)(?: limit)?"
+        r"(?: of `?\d+`?| \(\d+\))? (?:reached|exceeded)"
         r"|exceed the (?:request|tool_calls)_limit"
     ),
     timeout=rf"\btimed out\b|deadline exceeded|\b(?:gateway|request|read|connect(?:ion)?) time-?out\b"
@@ -51,7 +52,8 @@ _ERROR_MESSAGES = _patterns(
 )
 
 _NAMES = _patterns(
-    loop=r"^(?:(?:agent|guard)[._ ])?loop(?:[._ ](?:detected|detection|guard|exceeded|limit))?$|[._]loop[._]detected$",
+    loop=r"^(?:(?:agent|guard)[._ ])?loop(?:[._ ](?:detected|detection|guard|exceeded|limit))?$"
+    r"|[._]loop[._]detected$",
     timeout=r"(?:^|[._ ])(?:timeout|timed[._ ]out)(?:[._ ](?:exceeded|reached|expired|error))?$",
     rate_limit=r"(?:^|[._ ])rate[._ ]?limit(?:ed|[._ ](?:exceeded|reached|hit|error))?$",
     test_failure=r"(?:^|[._ ])tests?[._ ]fail(?:ed|ure)?$",

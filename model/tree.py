@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from msgspec import structs
 
-from spanreel.model.batch import GENERATED_ROOT_ID, PARENT_IS_REMOTE, Batch, Span
+from spanreel.model.batch import GENERATED_ROOT_ID, MAX_TIME_NS, PARENT_IS_REMOTE, Batch, Span
 from spanreel.model.declared import merge_declarations
 from spanreel.model.facts import UNFAILED_SPAN_STATUSES, Facts
 
@@ -50,7 +50,7 @@ def time_range(records: Batch) -> tuple[int, int]:
 
 
 def with_generated_root(records: Batch) -> Batch:
-    """One run's records, with an `agent.run` root if the run is native and has none. Changes nothing given."""
+    """A run's records with an `agent.run` root if the run is native and has none. The input is unchanged."""
     if not any(declaration.native for declaration in records.declarations):
         return records
     by_id = {span.id: span for span in records.spans}
@@ -60,7 +60,7 @@ def with_generated_root(records: Batch) -> Batch:
     first, last = time_range(records)
     start = min(filter(None, (declared.start_ns, first)), default=declared.end_ns or 0)
     finished = declared.status != "running" and bool(declared.status or declared.end_ns)
-    end = max(declared.end_ns or start + declared.duration_ms * 1_000_000, last, start)
+    end = max(declared.end_ns or (start and start + declared.duration_ms * 1_000_000), last, start)
     described = {
         "agent.name": declared.agent_name,
         "project.id": declared.project_id,
@@ -73,7 +73,7 @@ def with_generated_root(records: Batch) -> Batch:
         None,
         NATIVE_ROOT_NAME,
         start,
-        min(end, 2**63 - 1) if finished else None,
+        min(end, MAX_TIME_NS) if finished else None,
         status=declared.status if finished and declared.status else "unset",
         attributes={key: value for key, value in described.items() if value},
         facts=Facts(role="agent", agent_name=declared.agent_name),

@@ -1,10 +1,14 @@
 """Finds what the user said in a run, and the final response, among the prompts and replies of its spans."""
 
+import re
+
 from spanreel.model.batch import Span
 from spanreel.model.calls import Reports
 from spanreel.model.facts import Facts, Prompt, Reply
 from spanreel.model.run import Run
 from spanreel.model.tree import Nearest, ancestors, end_of, has_failed
+
+_ONE_WORD = 32
 
 
 def find_words(
@@ -30,13 +34,15 @@ def find_words(
         run.wording.user_flaw = "truncated"
 
     last, rivals = _last_replying(model_spans, calls)
-    if source is not None and source is first and last is not None:
-        run.wording.several_turns = _moves_on(source.facts.prompt, last.facts.prompt)
+    if source and first and last and _moves_on(first.facts.prompt, last.facts.prompt):
+        # Below the span that took the user's message, later ones are the framework's own.
+        run.wording.several_turns = all(span is not source for span in ancestors(last, by_id))
     if run.failed:
         return
     for facts in reversed(declared):
         if facts.reply and facts.reply.parts:
-            return _set_response(run, facts.reply, None)
+            _set_response(run, facts.reply, None)
+            return
     _find_response(run, roots, last, rivals, by_id)
     if cut_at and len(run.response_text or "") == cut_at:
         run.wording.response_flaw = "truncated"
@@ -65,16 +71,18 @@ def _find_user_text(run: Run, root: Span | None, first: Span | None, by_id: dict
         prompt = span.facts.prompt
         if prompt is None:
             continue
-        if prompt.form == "arguments":
-            text = _the_argument(prompt.arguments, sent, run)
-        elif span is root or span is first or span.facts.role == "agent" or _was_sent(prompt.text, sent):
-            text = prompt.text
-        else:
-            continue
-        wording.user_flaw = prompt.flaw or wording.user_flaw
+        text = prompt.text
+        if span is not first and not _was_sent(text, sent):
+            # A prompt may be rewritten on its way to the model, so a root or an agent is still believed.
+            believed = (span is root or span.facts.role == "agent") and not _is_history(text, sent)
+            text = _the_argument(prompt.arguments, sent, run) or (text if believed else None)
+            if text is None and not believed:
+                continue
+        flaw = prompt.flaw if text is prompt.text else None
+        wording.user_flaw = flaw or wording.user_flaw
         # An outer message without words is still the user's message, and no inner one stands in for it.
-        if text is not None or prompt.flaw in ("no_text", "elided"):
-            run.user_text, wording.user_span_id, wording.user_flaw, source = text, span.id, prompt.flaw, span
+        if text is not None or flaw in ("no_text", "elided"):
+            run.user_text, wording.user_span_id, wording.user_flaw, source = text, span.id, flaw, span
             break
 
     outer = source.facts.prompt if source else None
@@ -89,10 +97,24 @@ def _was_sent(text: str | None, sent: Prompt | None) -> bool:
     return bool(text and sent and sent.text and text in sent.text)
 
 
+def _is_history(text: str | None, sent: Prompt | None) -> bool:
+    return sent is not None and text in sent.history
+
+
 def _the_argument(arguments: list[str], sent: Prompt | None, run: Run) -> str | None:
     ids = (run.session_key, run.person_id, *run.other_person_ids)
-    found = {text for text in arguments if text not in ids and _was_sent(text, sent)}
+    message = sent.text or "" if sent else ""
+    found = {text for text in arguments if text not in ids and contains(message, text)}
     return found.pop() if len(found) == 1 else None
+
+
+def contains(message: str, words: str) -> bool:
+    """Whether a message has these words in it. "no" is not in "nothing", nor "en" in "When"."""
+    if words not in message:
+        return False
+    if len(words) > _ONE_WORD or not (words.isascii() and words.isalnum()):
+        return True
+    return re.search(f"(?<![A-Za-z0-9]){words}(?![A-Za-z0-9])", message) is not None
 
 
 def _moves_on(first: Prompt | None, last: Prompt | None) -> bool:

@@ -8,9 +8,11 @@ from msgspec import Struct
 from spanreel.model.facts import Flaw
 from spanreel.model.run import Run
 from spanreel.model.sessions import final_run, group_turns, opening_run
+from spanreel.model.words import contains
 
 _ALTERED = re.compile(
-    r"\ufffd|\[(?:REDACTED|FILTERED|MASKED|SCRUBBED|TRUNCATED)\b[^\]\n]{0,100}\]|<(?:redacted|elided|truncated|masked)\b[^>\n]{0,100}>"
+    r"\ufffd|\[(?:REDACTED|FILTERED|MASKED|SCRUBBED|TRUNCATED)\b[^\]\n]{0,100}\]"
+    r"|<(?:redacted|elided|truncated|masked)\b[^>\n]{0,100}>"
     r"|__REDACTED__|\*\*\*REDACTED\*\*\*|\[[A-Z_]{1,40}_REDACTED\]|redacted-by-litellm|\(truncated\)$",
     re.IGNORECASE,
 )
@@ -123,7 +125,7 @@ def _ending(group: list[Run], now_ns: int) -> Iterator[_Stop]:
     if "incomplete" in statuses:
         yield (
             INCOMPLETE,
-            "never finished: its root span did not arrive. Flush the exporter before the agent exits",
+            "has no root span. Flush the exporter before the agent exits",
         )
     if final.failed:
         yield INCOMPLETE, "failed. Only a session whose every turn succeeded can be replayed"
@@ -186,6 +188,9 @@ def _order(groups: list[list[Run]]) -> Iterator[tuple[int, str]]:
         if opening.wording.earlier > index:
             yield index + 1, "shows the model more earlier user messages than the session has turns before it"
         # A history that was trimmed from the front just has fewer messages to compare.
-        if any(words not in shown for shown, words in zip(opening.history[::-1], said[::-1], strict=False)):
+        if any(
+            not contains(shown, words)
+            for shown, words in zip(opening.history[::-1], said[::-1], strict=False)
+        ):
             yield index + 1, "shows the model a history that differs from the turns before it"
         said.append((opening.user_text or "").strip())

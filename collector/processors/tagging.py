@@ -1,4 +1,4 @@
-"""The `tagging` processor: leaves on each record its best evidence for a failure tag. The summary picks one."""
+"""The `tagging` processor: leaves on each record its best evidence for a failure tag."""
 
 import re
 from collections.abc import Iterator
@@ -80,7 +80,7 @@ class _UserRule:
                 return False
         named = self._patterns.get("event_name")
         events = [event for event in span.events if named.search(event.name)] if named else []
-        return any(self._has_attributes(holder) for holder in (span, *events))
+        return self._has_attributes(span) or any(map(self._has_attributes, events))
 
     def matches_event(self, event: Event) -> bool:
         """An event that arrived on its own can meet only a rule that asks nothing of its span."""

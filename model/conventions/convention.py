@@ -27,6 +27,8 @@ class Convention:
     scope: str = ""
     """Limits the convention to instrumentation scopes whose name starts like this."""
     kinds: Mapping[str, Mapping[str, Role]] = field(default_factory=dict)
+    not_calls: Keys = ()
+    """Endings of span names that are marked as a model call or tool call and are none."""
     provider: Keys = ()
     model: Keys = ()
     request_model: Keys = ()

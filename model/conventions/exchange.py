@@ -1,9 +1,10 @@
 """Narrows a span's input to a `Prompt`, and its output to a `Reply`."""
 
+import re
 from collections.abc import Iterable
 
 from spanreel.model.conventions.content import Content
-from spanreel.model.conventions.shapes import message_list, read_message, role_of
+from spanreel.model.conventions.shapes import first_of, message_list, read_message, role_of
 from spanreel.model.facts import Flaw, Prompt, Reply, recent_history
 from spanreel.model.values import Value
 
@@ -11,7 +12,11 @@ ELIDED = frozenset(("<elided>", "__REDACTED__", "redacted-by-litellm"))
 """What senders write in place of content that they were told not to capture."""
 
 _ANSWER_KEYS = ("output", "response", "answer", "result", "final_output", "raw", "outputs")
-_MAX_ARGUMENTS = 32
+_RAW_RESPONSE_KEYS = frozenset(("generations", "usage", "object", "choices", "candidates"))
+_ARGUMENT_GROUPS = ("args", "kwargs", "inputs", "input")
+_MAX_ARGUMENTS = 64
+_REPR = re.compile(r"[A-Z]\w*\(\w+=|<[\w. <>]{1,200} (?:at 0x[0-9a-f]+|object)>").match
+"""An object that its tracer could not encode is not what anybody said."""
 
 
 def read_prompt(contents: Iterable[Content], *, of_model: bool) -> Prompt | None:
@@ -20,14 +25,12 @@ def read_prompt(contents: Iterable[Content], *, of_model: bool) -> Prompt | None
     for value, text, cut in contents:
         prompt = None
         if isinstance(value, str):
-            prompt = _said([value], form_is_plain=True) if value else None
+            prompt = _said([value], form_is_plain=True) if value and (of_model or not _REPR(value)) else None
+        elif not of_model:
+            prompt = _from_arguments(value)
         elif messages := message_list(value):
             prompt = _from_messages(messages)
-        elif not of_model and (arguments := _text_arguments(value)):
-            # Messages may be passed as one argument among others.
-            messages = next(filter(None, map(message_list, _argument_values(value))), None)
-            prompt = _from_messages(messages) if messages else Prompt(form="arguments", arguments=arguments)
-        elif of_model and isinstance(value, dict) and isinstance(plain := value.get("input"), str):
+        elif isinstance(value, dict) and isinstance(plain := value.get("input"), str):
             prompt = _said([plain])
         if cut:
             flawed = flawed or prompt or Prompt(cut_at=len(text or ""))
@@ -48,7 +51,10 @@ def user_words(raw: Value) -> Prompt | None:
     """What a message with the role `user` says, or None if it only carries tool results."""
     parts = read_message(raw).parts
     texts = [part.text for part in parts if part.kind == "text"]
-    if not texts and parts and any(part.kind == "tool_result" for part in parts):
+    if not texts and any(part.kind == "tool_result" for part in parts):
+        return None
+    if len(texts) > 1 and texts[0].startswith("For context:"):
+        # Google's ADK shows one agent what another did in a message from the user.
         return None
     if not parts:
         return Prompt(flaw="elided")
@@ -88,17 +94,28 @@ def _only_text(raw: Value) -> str | None:
         return None
 
 
+def _from_arguments(value: Value) -> Prompt | None:
+    """The input of an agent or a function: messages, arguments, or arguments of which one is messages."""
+    messages = message_list(value)
+    values = [] if messages is value or role_of(value) else _argument_values(value)
+    arguments = [item for item in values if isinstance(item, str) and item.strip()]
+    messages = messages or next(filter(None, map(message_list, values)), None)
+    # Messages that end with an answer are only the history.
+    if messages and role_of(messages[-1]) != "assistant":
+        prompt = _from_messages(messages)
+        prompt.arguments = arguments
+        return prompt
+    return Prompt(form="arguments", arguments=arguments) if arguments else None
+
+
 def _argument_values(value: Value) -> list[Value]:
     """A function's arguments, whether named, listed, or split into `args` and `kwargs`."""
-    values = list(value.values()) if isinstance(value, dict) else value if isinstance(value, list) else []
-    for outer in values[:_MAX_ARGUMENTS]:
-        if isinstance(outer, dict | list):
-            values = [*values, *(outer.values() if isinstance(outer, dict) else outer)]
-    return values[: _MAX_ARGUMENTS * 4]
-
-
-def _text_arguments(value: Value) -> list[str]:
-    return [item for item in _argument_values(value) if isinstance(item, str) and item.strip()]
+    groups = [value, *(value.get(key) for key in _ARGUMENT_GROUPS)] if isinstance(value, dict) else [value]
+    values: list[Value] = []
+    for group in groups:
+        if isinstance(group, dict | list):
+            values += group.values() if isinstance(group, dict) else group
+    return values[:_MAX_ARGUMENTS]
 
 
 def read_reply(contents: Iterable[Content], *, of_model: bool) -> Reply | None:
@@ -106,10 +123,18 @@ def read_reply(contents: Iterable[Content], *, of_model: bool) -> Reply | None:
     flawed = None
     for value, text, cut in contents:
         reply = None
-        if messages := message_list(value):
-            reply = _from_answers(messages, of_model=of_model)
-        elif isinstance(answer := _plain_answer(value, text, of_model=of_model), str) and answer:
+        if answer := _plain_answer(value, of_model=of_model):
             reply = _replied([answer])
+        elif messages := message_list(value):
+            reply = _from_answers(messages, of_model=of_model)
+        elif (
+            of_model
+            and text
+            and value
+            and not (isinstance(value, dict) and _RAW_RESPONSE_KEYS & value.keys())
+        ):
+            # A model that was asked for JSON.
+            reply = _replied([text])
         if cut:
             flawed = flawed or reply or Reply()
             flawed.flaw = "truncated"
@@ -118,15 +143,10 @@ def read_reply(contents: Iterable[Content], *, of_model: bool) -> Reply | None:
     return flawed
 
 
-def _plain_answer(value: Value, text: str | None, *, of_model: bool) -> Value:
-    if isinstance(value, str):
-        # The repr of a stream or another object is not what the user was told.
-        return None if value.startswith("<") and " at 0x" in value[:200] else value
-    if of_model:
-        return text
-    return (
-        next((value[key] for key in _ANSWER_KEYS if key in value), None) if isinstance(value, dict) else None
-    )
+def _plain_answer(value: Value, *, of_model: bool) -> str | None:
+    if isinstance(value, dict) and not of_model and not role_of(value):
+        value = first_of(value, _ANSWER_KEYS)
+    return value if isinstance(value, str) and not _REPR(value) else None
 
 
 def _replied(texts: list[str], *, calls_tools: bool = False) -> Reply:

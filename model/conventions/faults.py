@@ -22,18 +22,18 @@ def texts_in(attributes: Attributes, keys: tuple[str, ...]) -> Iterator[str]:
     return (str(value) for key in keys if type(value := attributes.get(key)) in (str, int) and value)
 
 
-def _places(span: Span) -> list[Attributes]:
+def _stated(span: Span, keys: tuple[str, ...], bare_key: str) -> list[str]:
     """Earlier exception events may be attempts that were retried, so only the last one counts."""
-    exceptions = [event.attributes for event in span.events if event.name == "exception"]
-    return [span.attributes, *exceptions[-1:]]
+    thrown = next((event.attributes for event in reversed(span.events) if event.name == "exception"), {})
+    return [*texts_in(span.attributes, keys), *texts_in(thrown, (*keys, bare_key))]
 
 
 def error_types(span: Span) -> list[str]:
-    return [text[:200] for attributes in _places(span) for text in texts_in(attributes, _TYPE_KEYS)]
+    return [text[:200] for text in _stated(span, _TYPE_KEYS, "type")]
 
 
 def error_messages(span: Span) -> list[str]:
-    found = [text for attributes in _places(span) for text in texts_in(attributes, _MESSAGE_KEYS)]
+    found = _stated(span, _MESSAGE_KEYS, "message")
     whole = [_FRAMES.sub("", text) for text in (span.status_message, *found) if text]
     return [text[:_MESSAGE_CHARACTERS] for text in whole]
 

@@ -1,4 +1,4 @@
-"""Google's Agent Development Kit, which before version 2 keeps content and details in Gemini's JSON shapes."""
+"""Google's Agent Development Kit, which before version 2 keeps content in Gemini's JSON shapes."""
 
 from spanreel.model.conventions.convention import Convention, Source, name_of, parse_object
 from spanreel.model.conventions.usage import usage_in_object

@@ -9,7 +9,7 @@ from spanreel.model.values import Attributes, Value
 Ranked = tuple[str, int]
 """An id, and the place of its attribute in the order of preference. Configured attributes are below zero."""
 
-_NESTED_SESSION = (
+NESTED_SESSION = (
     "session_id",
     "sessionId",
     "langfuse_session_id",
@@ -17,18 +17,18 @@ _NESTED_SESSION = (
     "thread_id",
     "chat_id",
 )
-_NESTED_PERSON = ("user_id", "userId", "langfuse_user_id")
+NESTED_PERSON = ("user_id", "userId", "langfuse_user_id")
 _NOBODY = frozenset(("None", "null", "undefined"))
 """What a missing id looks like once a sender has turned it into text."""
 
 
 def sessions(attributes: Attributes, plan: Plan, configured: Keys) -> Iterator[Ranked]:
     """Best first."""
-    return _ids(attributes, configured, plan.session, plan.metadata, _NESTED_SESSION, len(SESSION_KEYS))
+    return _ids(attributes, configured, plan.session, plan.metadata, NESTED_SESSION, len(SESSION_KEYS))
 
 
 def persons(attributes: Attributes, plan: Plan, configured: Keys) -> Iterator[Ranked]:
-    return _ids(attributes, configured, plan.person, plan.metadata, _NESTED_PERSON, len(PERSON_KEYS))
+    return _ids(attributes, configured, plan.person, plan.metadata, NESTED_PERSON, len(PERSON_KEYS))
 
 
 def is_id(value: Value) -> bool:

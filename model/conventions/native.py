@@ -14,7 +14,7 @@ TURN = Convention(
 
 NATIVE = Convention(
     tool_name=("tool_name",),
-    task_id=("task.id", "task_id"),
+    task_id=("task.id",),
     session=("session_id",),
     person=("user_id",),
     input_tokens=("input_tokens",),

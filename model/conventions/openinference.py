@@ -1,4 +1,4 @@
-"""OpenInference, which instruments LangChain, LlamaIndex, CrewAI, the OpenAI Agents SDK, smolagents and more."""
+"""OpenInference, which instruments LangChain, LlamaIndex, CrewAI, the OpenAI Agents SDK and many more."""
 
 from spanreel.model.conventions.convention import Convention, Source, parse_json
 from spanreel.model.conventions.raw_response import add_response_details
@@ -13,6 +13,11 @@ def _by_mime_type(key: str) -> Source:
         return value
 
     return Source(f"{key}.value", "either", shape)
+
+
+def _of_model_only(messages: Value, attributes: Attributes) -> Value:
+    """On a LangChain chain these attributes hold the oldest message of its state, and nothing else."""
+    return None if attributes.get("openinference.span.kind") == "CHAIN" else messages
 
 
 def _read_raw_response(facts: Facts, attributes: Attributes) -> None:
@@ -49,9 +54,14 @@ OPENINFERENCE = Convention(
     cache_write_tokens=("llm.token_count.prompt_details.cache_write",),
     reasoning_tokens=("llm.token_count.completion_details.reasoning",),
     total_tokens=("llm.token_count.total",),
-    inputs=(Source("llm.input_messages", "indexed"), _by_mime_type("input")),
+    inputs=(Source("llm.input_messages", "indexed", _of_model_only), _by_mime_type("input")),
     outputs=(Source("llm.output_messages", "indexed"), _by_mime_type("output")),
     tool_arguments=(Source("input.value", "text"),),
     tool_result=(Source("output.value", "text"),),
     refine={"output.value": _read_raw_response, "smolagents.max_steps": _drop_session_total},
+)
+
+LLAMA_INDEX = Convention(
+    scope="openinference.instrumentation.llama_index",
+    not_calls=("._prepare_chat_with_tools", "._prepare_chat_with_tools_compat"),
 )

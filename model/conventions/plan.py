@@ -11,7 +11,7 @@ from spanreel.model.conventions.google_adk import GOOGLE_ADK
 from spanreel.model.conventions.langfuse import LANGFUSE
 from spanreel.model.conventions.mlflow import MLFLOW
 from spanreel.model.conventions.native import NATIVE, TURN
-from spanreel.model.conventions.openinference import OPENINFERENCE
+from spanreel.model.conventions.openinference import LLAMA_INDEX, OPENINFERENCE
 from spanreel.model.conventions.openllmetry import OPENLLMETRY
 from spanreel.model.conventions.vercel import VERCEL
 from spanreel.model.facts import Facts, Role
@@ -21,6 +21,7 @@ CONVENTIONS: tuple[Convention, ...] = (
     TURN,
     GENAI,
     OPENINFERENCE,
+    LLAMA_INDEX,
     OPENLLMETRY,
     VERCEL,
     LANGFUSE,
@@ -58,7 +59,7 @@ def _entries(field: str) -> list[tuple[str, str, Any]]:
 _ENTRIES = {
     field: _entries(field)
     for field in Convention.__dataclass_fields__
-    if field not in ("scope", "input_excludes_cache")
+    if field not in ("scope", "not_calls", "input_excludes_cache")
 }
 _INDEXED = tuple(
     key[:-1] for field in ("inputs", "outputs") for _, key, _ in _ENTRIES[field] if key[-2:] == ".N"
@@ -85,10 +86,9 @@ class Plan:
         self.counts = tuple(
             (place, key) for place, name in enumerate(_COUNTS) for key in reversed(present(f"{name}_tokens"))
         )
-        self.input_excludes_cache = any(
-            convention.input_excludes_cache and scope.startswith(convention.scope)
-            for convention in CONVENTIONS
-        )
+        in_scope = [convention for convention in CONVENTIONS if scope.startswith(convention.scope)]
+        self.input_excludes_cache = any(convention.input_excludes_cache for convention in in_scope)
+        self.not_calls = tuple(ending for convention in in_scope for ending in convention.not_calls)
         self.inputs: tuple[Source, ...] = present("inputs")
         self.outputs: tuple[Source, ...] = present("outputs")
         self.instructions: tuple[Source, ...] = present("instructions")

@@ -32,7 +32,8 @@ _NOT_PROVIDERS = frozenset(("strands-agents", "gcp.vertex.agent", "langchain", "
 _RESOURCE_RANK = 1000
 """A resource describes a whole process, so any span's own word is better."""
 
-_Siblings = dict[tuple[str, str, str | None], list[tuple[Span, Plan]]]
+_Siblings = dict[tuple[str, str, str | None], dict[str, tuple[Span, Plan]]]
+"""Model spans by project, run and parent, then by id, since a later copy replaces an earlier one."""
 
 
 class FactReader:
@@ -52,11 +53,12 @@ class FactReader:
             if of_resource is not None:
                 _inherit(facts, of_resource)
             if facts.role == "llm":
-                model_spans.setdefault((span.project_id, span.run_id, span.parent_id), []).append(
-                    (span, plan)
+                model_spans.setdefault((span.project_id, span.run_id, span.parent_id), {})[span.id] = (
+                    span,
+                    plan,
                 )
         for siblings in model_spans.values():
-            _read_first_and_last(siblings)
+            _read_first_and_last(list(siblings.values()))
         for loose in batch.events:
             loose.facts = self._read_event(loose)
         if batch.declarations:
@@ -138,6 +140,8 @@ class FactReader:
     def _read_span(self, span: Span, plan: Plan) -> Facts:
         attributes = span.attributes
         facts = self._read_attributes(attributes, plan, span)
+        if plan.not_calls and span.name.endswith(plan.not_calls) and not facts.usage:
+            facts.role = "other"
         role = facts.role
         if span.events:
             facts.event_count = len(span.events)

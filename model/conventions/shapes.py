@@ -68,12 +68,17 @@ _CALL_IDS = ("call_id", "tool_call_id", "toolCallId", "tool_use_id", "toolUseId"
 _TOOL_NAMES = ("name", "toolName", "tool_name")
 _ARGUMENTS = ("arguments", "input", "args", "tool_kwargs")
 _RESULTS = ("response", "result", "output", "content")
-_MESSAGE_LISTS = ("messages", "contents", "input", "output", "prompt", "chat_history")
+_MESSAGE_LISTS = ("messages", "contents", "input", "output", "prompt")
 _CONTENT = ("parts", "contents", "blocks", "content")
 
 
 def as_text(value: Value) -> str:
-    return value if isinstance(value, str) else "" if value is None else msgspec.json.encode(value).decode()
+    if value is None or isinstance(value, str):
+        return value or ""
+    try:
+        return msgspec.json.encode(value).decode()
+    except RecursionError:
+        return "[nested too deeply]"
 
 
 def first_of(fields: dict[str, Value], keys: tuple[str, ...]) -> Value:
@@ -128,7 +133,8 @@ def message_list(value: Value) -> list[Value] | None:
 def read_message(raw: Value) -> Message:
     role = role_of(raw) or "assistant"
     if not isinstance(raw, dict):
-        return Message(role, read_parts(raw[1] if role_of(raw) else raw))
+        pair: Value = raw
+        return Message(role, read_parts(pair[1] if role_of(pair) else pair))
     if "role" not in raw:
         # LangChain wraps a message's fields, and the Responses API lists parts beside messages.
         if isinstance(fields := raw.get("kwargs") or raw.get("data"), dict):
@@ -202,9 +208,8 @@ def _tool_part(kind: PartKind, raw: dict[str, Value]) -> Part:
         text = as_text(first_of(raw, _ARGUMENTS))
     else:
         result = first_of(raw, _RESULTS)
-        if isinstance(result, dict) and result.keys() == {"type", "value"}:
-            result = result["value"]
-        text = _flat_text(result)
+        typed = isinstance(result, dict) and result.keys() == {"type", "value"}
+        text = _flat_text(result["value"] if typed else result)
     return Part(kind, text, _name_in(raw, _TOOL_NAMES), _name_in(raw, _CALL_IDS))
 
 

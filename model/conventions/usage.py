@@ -1,4 +1,4 @@
-"""Token counts in every spelling, brought to one meaning: input includes the cache, output includes reasoning."""
+"""Token counts in every spelling, with one meaning: input includes the cache, output includes reasoning."""
 
 import re
 
@@ -44,12 +44,12 @@ def token_count(value: Value) -> int:
 
 
 def make_usage(counts: list[int], *, input_excludes_cache: bool = False) -> Usage | None:
-    """Takes the counts in the order of `_OBJECT_KEYS`. The emitter decides first, then the total, then size."""
+    """Takes counts in the order of `_OBJECT_KEYS`. The emitter decides first, then the total, then size."""
     input_, output, cache_read, cache_write, reasoning, total = counts
     if cached := cache_read + cache_write:
-        beside = input_ + cached + output
-        totals_apart = total == beside or (total == beside + reasoning and cached != reasoning)
-        if input_excludes_cache or cached > input_ or (totals_apart and cached != reasoning):
+        beyond = total - input_ - output
+        totalled_apart = beyond != reasoning and beyond in (cached, cached + reasoning)
+        if input_excludes_cache or cached > input_ or totalled_apart:
             input_ += cached
     if reasoning and (reasoning > output or total == input_ + output + reasoning):
         output += reasoning
