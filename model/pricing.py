@@ -1,7 +1,7 @@
 """Prices a model call, from a price file or from the prices that genai-prices bundles."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
@@ -22,6 +22,7 @@ _SCALE = 10**9
 """Rates are kept in billionths of a pico, as some bundled ones are finer than a pico a token."""
 
 _DATED = re.compile(r"[-@_](?:20\d\d-?\d\d-?\d\d|[01]\d[0-3]\d|latest)$")
+_BEDROCK_ID = re.compile(r"(?:[a-z-]+\.)?(?:amazon|anthropic|cohere|meta|mistral)\.")
 _PROVIDER_SPELLINGS = {
     "x_ai": "x-ai",
     "gcp.gen_ai": "google",
@@ -58,6 +59,8 @@ class Rates(NamedTuple):
 Tariff = tuple[Rates, ...]
 """The highest tier first."""
 
+_Key = tuple[str | None, str | None, str | None, int]
+
 
 def flat_tariff(
     input: int, output: int, cache_read: int | None = None, cache_write: int | None = None
@@ -73,16 +76,17 @@ class PriceList:
     def __init__(self, own: Mapping[str, Tariff] | None = None, *, bundled: bool = True) -> None:
         self._own = {name.strip().lower(): tariff for name, tariff in (own or {}).items()} | dict(own or {})
         self._bundled = bundled
-        self._tariff: Callable[[str | None, str | None, str | None, int], Tariff | None]
-        self._tariff = lru_cache(_CACHE_SIZE)(self._look_up)
+        self._tariffs: dict[_Key, Tariff | None] = {}
 
     def price(
         self, usage: Usage, model: str | None, request_model: str | None, provider: str | None, time_ns: int
     ) -> int | None:
         """In picos. None when neither model has a price."""
-        if len(model or "") + len(request_model or "") + len(provider or "") > 3 * _MAX_NAME_LENGTH:
-            return None
-        tariff = self._tariff(model, request_model, provider, time_ns // SLOT_NS)
+        key = model, request_model, provider, time_ns // SLOT_NS
+        try:
+            tariff = self._tariffs[key]
+        except KeyError:
+            tariff = self._remember(key)
         if tariff is None:
             return None
         read, written, reasoning = usage.cache_read, usage.cache_write, usage.reasoning
@@ -97,23 +101,35 @@ class PriceList:
                 return (total + said * output_rate + reasoning * reasoning_rate + _SCALE // 2) // _SCALE
         return None
 
+    def _remember(self, key: _Key) -> Tariff | None:
+        names = [name if name and len(name) <= _MAX_NAME_LENGTH else None for name in key[:3]]
+        tariff = self._look_up(names[0], names[1], names[2] or "", key[3])
+        if all(len(name or "") <= _MAX_NAME_LENGTH for name in key[:3]):
+            if len(self._tariffs) >= _CACHE_SIZE:
+                self._tariffs.clear()
+            self._tariffs[key] = tariff
+        return tariff
+
     def _look_up(
-        self, model: str | None, request_model: str | None, provider: str | None, slot: int
+        self, model: str | None, request_model: str | None, provider: str, slot: int
     ) -> Tariff | None:
-        models = [name for name in (model, request_model) if name]
-        for name in models:
-            for spelling in _spellings(name, provider):
-                if spelling in self._own:
-                    return self._own[spelling]
-        for name in models if self._bundled else ():
-            if info := _bundled_model(name.strip().lower(), (provider or "").strip().lower()):
-                when = datetime.fromtimestamp(slot * SLOT_NS // 10**9, UTC)
-                if tariff := _tariff_of(info.get_prices(when)):
-                    return tariff
-        return None
+        def own(name: str | None) -> Tariff | None:
+            return next(filter(None, map(self._own.get, _spellings(name, provider))), None) if name else None
+
+        def bundled(name: str | None) -> Tariff | None:
+            info = self._bundled and name and _bundled_model(name.strip().lower(), provider.strip().lower())
+            when = datetime.fromtimestamp(slot * SLOT_NS // 10**9, UTC)
+            return _tariff_of(info.get_prices(when)) if info else None
+
+        if tariff := own(model):
+            return tariff
+        requested, listed = own(request_model), bundled(request_model)
+        if requested and not listed:  # The user has priced a deployment or alias of their own.
+            return requested
+        return bundled(model) or requested or listed
 
 
-def _spellings(model: str, provider: str | None) -> Iterator[str]:
+def _spellings(model: str, provider: str) -> Iterator[str]:
     """The names that a price file may have for a model, the most exact first."""
     name = model.strip().lower()
     for each in (name, _DATED.sub("", name)):
@@ -138,7 +154,7 @@ def _bundled_model(model: str, provider: str) -> "ModelInfo | None":
     prefix, _, rest = model.partition("/")
     if ":" in prefix and not rest:  # As in `openai:gpt-4o`.
         prefix, _, rest = model.partition(":")
-    if _SELF_HOSTED & {provider, prefix}:
+    if not model or _SELF_HOSTED & {provider, prefix}:
         return None
     named = [
         find_provider_by_id(providers, _PROVIDER_SPELLINGS.get(name, name))
@@ -154,6 +170,8 @@ def _bundled_model(model: str, provider: str) -> "ModelInfo | None":
         for maker in providers
         if maker.model_match and maker.model_match.is_match(name)
     ]
+    if _BEDROCK_ID.match(names[-1]):
+        makers.insert(0, (next(each for each in providers if each.id == "aws"), names[-1]))
     found = (seller.find_model(name, all_providers=providers) for seller, name in sellers + makers)
     return next(filter(None, found), None)
 

@@ -97,7 +97,7 @@ class SecretFinder:
                 )
             if pattern.fullmatch(b""):
                 raise ConfigError(f"patterns.{name}: it matches empty text. Make it need a character.")
-        names = "|".join({*(rule.name for rule in rules), *patterns, SENSITIVE_KEY, UNREADABLE})
+        names = "|".join(["[a-z_]{1,32}", *patterns])
         self._masked = re.compile(rf"\[REDACTED:(?:{names})\]|{HASH}".encode())
         self._plain = [*map(_plain_pattern, rules), *(form.encode() for form in FORMS)]
         self._compiled: dict[int, Any] = {}
@@ -105,7 +105,7 @@ class SecretFinder:
     @cached_property
     def _gates(self) -> list[Any]:
         """Match the JSON of anything that holds a secret. Users' patterns can't slow the built-in scan."""
-        shapes = [rule.hint or f"{rule.before}(?:{rule.pattern})(?:{rule.after})" for rule in self._rules]
+        shapes = [rule.hint or f"(?:{rule.before})(?:{rule.pattern})(?:{rule.after})" for rule in self._rules]
         built_in = [through_escapes(pattern) for pattern in (*shapes, *HINTS)]
         built_in += [re2.escape(f'"{BYTES_KEY}"'), *filter(None, [self._hint])]
         gates = [re2.compile(_any_of(built_in), _options(binary=True, by_line=True))]

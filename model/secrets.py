@@ -27,8 +27,8 @@ class Rule(Struct, frozen=True):
 
     name: str
     pattern: str
-    before: str = _NOT_ALNUM
-    """The character before the match, unless the text starts there. Empty for any. Must admit a quote."""
+    before: str = f"{_NOT_ALNUM}|%[0-9A-F][0-9A-F]"
+    """What stands before the match, unless the text starts there. Empty for any. Must admit a quote."""
     after: str = ""
     check: Callable[[bytes], bool] | None = None
     numeric: bool = False
@@ -39,7 +39,8 @@ class Rule(Struct, frozen=True):
 
 _PLACEHOLDER = re.compile(
     rb"""(?ix) \s* | \d | string | (?:bearer|basic)\s* | (?:(?:bearer|basic|token)\s)? (?:
-        [*.\#_-]+ | x{3,} | (?-i:KEY|TOKEN|[A-Z_]+_(?:KEY|TOKEN|SECRET|PASSWORD)) | (?:\xe2\x80[\xa2\xa6])+ | null | none | nil | undefined | true | false | n/a
+        [*.\#_-]+ | x{3,} | (?-i:KEY|TOKEN|[A-Z_]+_(?:KEY|TOKEN|SECRET|PASSWORD))
+      | (?:\xe2\x80[\xa2\xa6])+ | null | none | nil | undefined | true | false | n/a
       | \[(?:redacted|filtered|masked|scrubbed|hidden)[^\]]*\] | \W*(?:redacted|masked|elided)\W*
       | <[^<>]*> | \$?\{\{[^{}]*\}\} | \$\{[\w.:]*\} | \{[a-z_.]*\} | \$\([^()]*\)
       | (?-i:\$[A-Z_][A-Z0-9_]*|\$[a-z_]+|%[A-Z_]+%) | %(?:\(\w+\))?[sr]
@@ -64,7 +65,8 @@ def _is_not_words(value: bytes) -> bool:
 
 def _is_token(value: bytes) -> bool:
     """For names such as `token`, which as often hold a word, a count or a path."""
-    return len(value) >= 6 and is_real(value) and not _NOT_A_TOKEN.fullmatch(value)
+    telling = value.isalpha() and b"secret" in value.lower()
+    return len(value) >= 6 and is_real(value) and (telling or not _NOT_A_TOKEN.fullmatch(value))
 
 
 def _is_random(value: bytes) -> bool:
@@ -100,6 +102,7 @@ _A = "[A-Za-z0-9]"
 _T = "[A-Za-z0-9_-]"
 _B64 = "[A-Za-z0-9+/=]"
 _HEX = "[0-9a-f]"
+_QUOTE = """["']"""
 _PEM = "[A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
 _ISSUER = r"(?:4\d\d\d|5[1-5]\d\d|2[2-7]\d\d|35[2-8]\d|6011|6[25]\d\d|64[4-9]\d)"
 
@@ -117,7 +120,7 @@ RULES = (
     Rule("openrouter_key", f"sk-or-v1-{_A}{{32,}}", before=""),
     Rule("langfuse_key", f"sk-lf-{_T}{{20,}}"),
     Rule("openai_key", f"sk-(?:proj|svcacct|admin)-{_T}{{16,}}", before=""),
-    Rule("openai_key", f"sk-{_T}{{20,}}", check=_is_key_body),
+    Rule("openai_key", f"sk-{_T}{{16,}}", check=_is_key_body),
     Rule("google_key", f"AIza{_T}{{35,}}", before="[^A-Za-z0-9+]"),
     Rule("google_token", rf"ya29\.[A-Za-z0-9_.-]{{19,}}{_T}|GOCSPX-{_T}{{20,}}|1//0{_T}{{40,}}"),
     Rule("huggingface_token", f"hf_{_A}{{30,}}"),
@@ -141,7 +144,7 @@ RULES = (
     Rule("supabase_key", f"sbp_{_HEX}{{40}}|sb_secret_{_T}{{20,}}"),
     Rule("grafana_token", rf"glsa_\w{{32,}}|glc_{_B64}{{32,}}"),
     # Code hosting and packages
-    Rule("github_token", rf"gh[pousr]_{_A}{{30,}}|github_pat_\w{{30,}}", before=""),
+    Rule("github_token", rf"gh[pousr]_{_A}{{20,}}|github_pat_\w{{30,}}", before=""),
     Rule("gitlab_token", rf"gl(?:pat|dt|rt|ptt|oas|cbt)-{_T}{{20,}}(?:\.\w\w\.\w{{9}})?"),
     Rule("atlassian_token", f"AT[AC]TT3[A-Za-z0-9_=-]{{40,}}|ATBB{_A}{{28,}}", before="[^A-Za-z0-9+/]"),
     Rule("npm_token", f"npm_{_A}{{36,}}"),
@@ -184,6 +187,8 @@ RULES = (
         r"(?i:authorization[:=] *(?:bearer|token|api-?key|bot) +)([\w~+/.-]+=*)",
         check=is_real,
     ),
+    Rule("bearer_token", r"Bearer ([A-Za-z]+[_-][\w-]+|\w{16,})", _QUOTE, _QUOTE, is_real),
+    Rule("basic_auth", r"(?i:authorization[:=] *basic +)([\w+/-]+=*)", check=is_real),
     Rule("basic_auth", "(?i:basic)(?: +|%20)([A-Za-z0-9+/]{6,}=*)", check=_is_user_and_password),
     Rule("basic_auth", r"""curl [^\n"]{0,200}?(?:-u|--user)[ =]['"]?[\w.@-]+:([^\s'"\\]+)""", check=is_real),
     Rule("url_password", r"""://[^\s:/?#"'<>\[\\]*:([^\s/?#"<>\\]+)@[\w\[]""", before="", check=is_real),
@@ -240,6 +245,10 @@ NAMES = (
         lambda value: bool(re.fullmatch(rb"[\d -]{3,}", value)),
     ),
     Name("cookies?", lambda value: bool(re.match(rb"\s*[\w.-]+=[^\s=]", value))),
+    Name(
+        "[a-z]+_token",
+        lambda value: _is_token(value) or (len(value) >= 6 and value.isalpha() and is_real(value)),
+    ),
     Name("token|pwd|access_?key", _is_token),
     Name("auth|authorization|pass|credentials?|secrets|(?:app|client|consumer|openai)_?key", _is_random),
 )
@@ -250,12 +259,14 @@ NAME_ENDS = (
 ).replace("_?", "[_. -]?")
 """How each name of `NAMES` ends as it is written, but for a bare `token`, which is too common."""
 
-NAME_SUFFIX = r"(?:[_.-]?(?:\d\d?|value|base|confirm|confirmation|prod|production|staging|dev|test|old|new))?"
+NAME_SUFFIX = (
+    r"(?:[_.-]?(?:\d\d?|value|string|base|confirm|confirmation|prod|production|staging|dev|test|old|new))?"
+)
 
 _HARMLESS = re.compile(
     r"(?:^|_)(?:(?:has|is|use|show|hide|forgot|requires?|needs?|num|max|min)_[a-z]+(?:_key)?"
     r"|(?:page|next|continuation|pagination|sync|cancellation|first|last|per|output|stop|eos|bos|pad|unk|sep"
-    r"|cls|mask)_token)$"
+    r"|cls|mask|start|end|new|current|special)_token)$"
 )
 _NAMES = [(re.compile(f"(?:^|_)(?:{name.words}){NAME_SUFFIX}$"), name) for name in NAMES]
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")

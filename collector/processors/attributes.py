@@ -11,6 +11,7 @@ from spanreel.collector.processors.hash_key import HashKey, load_hash_key
 from spanreel.collector.processors.matching import Selection, as_text, searcher, selector
 from spanreel.model.batch import Annotation, Batch, Declaration, LooseEvent, Pin, Record, Span
 from spanreel.model.component import Context, Processor
+from spanreel.model.conventions.plan import PERSON_KEYS
 from spanreel.model.errors import ConfigError
 from spanreel.model.redactor import keyed_hash
 from spanreel.model.secret_finder import compile_pattern
@@ -60,6 +61,12 @@ class AttributesProcessor(Processor):
         self._hiding = [
             step for step, each in zip(self._steps, config.actions, strict=True) if each.action in _HIDING
         ]
+        people = (*PERSON_KEYS, "person_id", *context.conventions.person_attributes)
+        self._hashes_people = any(
+            action.key in people or (action.pattern and any(map(searcher(action.pattern, "actions"), people)))
+            for action in config.actions
+            if action.action == "hash"
+        )
 
     def start(self) -> None:
         if any(action.action == "hash" for action in self.config.actions):
@@ -74,6 +81,9 @@ class AttributesProcessor(Processor):
                 if self._hiding:
                     self._hide_within(record, shared)
         return batch
+
+    def stored_identity(self, identity: str) -> str:
+        return keyed_hash(self._key, identity) if self._hashes_people else identity
 
     def _hide_within(self, record: Record, shared: dict[int, tuple[Any, Any]]) -> None:
         if isinstance(record, Span):

@@ -21,6 +21,10 @@ class FilterProcessor(Processor):
             raise ConfigError(
                 "nothing to filter by. Add spans.exclude or spans.include, or the same for logs."
             )
+        if any(match.event_names for match in config.spans.matches):
+            raise ConfigError("spans: event_names never match a span. Move them under logs.")
+        if any(match.span_names or match.span_kinds for match in config.logs.matches):
+            raise ConfigError("logs: span_names and span_kinds never match a log record. Use event_names.")
         self._keeps_span = selector(config.spans, "spans.")
         self._keeps_event = selector(config.logs, "logs.")
 

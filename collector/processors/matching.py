@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 
@@ -20,7 +20,7 @@ SpanKind = Literal[
     "SPAN_KIND_PRODUCER",
     "SPAN_KIND_CONSUMER",
 ]
-_KINDS: tuple[str, ...] = SpanKind.__args__  # type: ignore[attr-defined]
+_KINDS: tuple[str, ...] = get_args(SpanKind)
 _CACHED_LENGTH = 256
 
 Test = Callable[[Any], bool]
@@ -38,7 +38,7 @@ class LibraryMatch(Settings, frozen=True):
 
 
 class Match(Settings, frozen=True):
-    """Every property that is given must match: all of `attributes` and `resources`, one of each other list."""
+    """Each property given must match: all of `attributes` and `resources`, and one of any other list."""
 
     match_type: Literal["strict", "regexp"] = "strict"
     projects: tuple[str, ...] = ()
@@ -56,6 +56,10 @@ class Selection(Settings, frozen=True):
 
     include: Match | tuple[Match, ...] = ()
     exclude: Match | tuple[Match, ...] = ()
+
+    @property
+    def matches(self) -> list[Match]:
+        return [*_listed(self.include), *_listed(self.exclude)]
 
 
 def selector(selection: Selection, at: str = "") -> Callable[[Record], bool]:
@@ -84,10 +88,14 @@ def searcher(pattern: str, where: str) -> Callable[[str], bool]:
     return lambda text: remembered(text) if len(text) <= _CACHED_LENGTH else search(text)
 
 
+def _listed(matches: Match | tuple[Match, ...]) -> tuple[Match, ...]:
+    return (matches,) if isinstance(matches, Match) else matches
+
+
 def _any_match(matches: Match | tuple[Match, ...], where: str) -> Test | None:
-    if isinstance(matches, Match):
-        return _matcher(matches, where)
-    tests = [_matcher(match, f"{where}[{index}]") for index, match in enumerate(matches)]
+    tests = [_matcher(match, where) for match in _listed(matches)]
+    if len(tests) == 1:
+        return tests[0]
     return (lambda record: any(test(record) for test in tests)) if tests else None
 
 

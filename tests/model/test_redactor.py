@@ -238,6 +238,7 @@ FRAGMENTS = [
     *(KEY, GONE, "password", "API_KEY", "token", "--secret", "Bearer ", "hunter2", "name", "value", "cookie"),
     *("4111111111111111", "ann@example.com", "+14155550132", "://a:b@c", "EMP-1234", "é", "🙂", "n", "u0041"),
     *"\"'\\\n\t :=,;&{}[]()<>|/.-`\0",
+    *("123456", "0.5", "1a"),
     *('": "', '", "', ": ", " is "),
 ]
 texts = st.lists(st.sampled_from(FRAGMENTS), max_size=10).map("".join)
