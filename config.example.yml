@@ -27,6 +27,7 @@ exporters:
   # clickhouse: see docs/scaling.md. otlp_grpc, otlp_http, file, parquet: see docs/exporters.md.
 
 service:
+  workers: null                      # Processes that share heavy ingest. By default one a core, up to 4.
   pipelines:                         # `traces` or `traces/NAME`. A component that none names is off.
     traces:
       receivers: [otlp, trace_v1]

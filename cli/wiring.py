@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from wsgiref.types import WSGIApplication
 
 from spanreel.cli.data_folder import DataFolder
@@ -15,7 +14,6 @@ from spanreel.collector.http_server import HttpServer
 from spanreel.collector.metrics import ServerMeter
 from spanreel.model.errors import ConfigError
 from spanreel.service.backend import Backend
-from spanreel.service.gate import admit
 from spanreel.storage.aliases import Aliases
 from spanreel.storage.control import ControlStore
 from spanreel.storage.policies import LocalPolicies
@@ -83,7 +81,13 @@ class Assembly:
             policies=store.policies(control) if store else LocalPolicies(control),
             aliases=Aliases(control),
         )
-        self.collector.gate = partial(admit, backend)
+        gate = self.collector.gate
+        gate.projects_without_content = lambda: {
+            id for id, p in backend.policies.all().items() if not p.store
+        }
+        # The store drops late records of erased runs by itself. Other exporters must not see them either.
+        if store and len(self.collector.exporters) > 1:
+            gate.erased = store.store.erased
         self._meter.gauge("inflight_bytes", lambda: self.collector.admission.held_bytes)
         return backend
 

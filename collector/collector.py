@@ -1,6 +1,6 @@
 """Builds the components and pipelines that a config names, and starts and stops them in order."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -12,8 +12,10 @@ from spanreel.collector.access import Access
 from spanreel.collector.admission import Admission
 from spanreel.collector.config import Config
 from spanreel.collector.endpoint import Endpoint
-from spanreel.collector.pipeline import FanOut, Gate, Pipeline
+from spanreel.collector.gate import Gate
+from spanreel.collector.pipeline import FanOut, Pipeline
 from spanreel.collector.receiver import Receiver, ReceiverContext
+from spanreel.collector.workers import Workers
 from spanreel.collector.yaml_file import unknown_name
 from spanreel.exporters.store import StoreExporter
 from spanreel.model.component import Component, Context, Exporter, Meter, Processor
@@ -35,7 +37,8 @@ class Collector:
         """Checks the whole config and opens nothing."""
         self.config, self.access = config, access
         self.admission = Admission(config.limits.max_inflight_bytes)
-        self.gate: Gate = lambda batch: batch
+        self.gate = Gate(config.conventions)
+        self._workers: dict[Pipeline, Workers] = {}
         self._unused: list[str] = []
         shared: dict[str, Any] = {"limits": config.limits, "conventions": config.conventions, "meter": meter}
         context = Context(data_dir=data_dir, **shared)
@@ -43,16 +46,21 @@ class Collector:
         self.exporters: dict[str, Exporter] = self._build("exporters", lambda id: replace(context, id=id))
         self.pipelines = {name: self._pipeline(name) for name in config.service.pipelines}
         shared |= {"admission": self.admission, "access": access, "tls": config.tls, "host": host}
-        self.receivers: dict[str, Receiver] = self._build(
-            "receivers",
-            lambda id: ReceiverContext(data_dir=data_dir, id=id, consumer=self._fan_out(id), **shared),
-        )
+
+        def receiver_context(id: str) -> ReceiverContext:
+            consumer, workers = self._fan_out(id), None
+            if consumer.only:
+                made = Workers(consumer.only, context, config.service.workers)
+                workers = self._workers.setdefault(consumer.only, made)
+            return ReceiverContext(data_dir=data_dir, id=id, consumer=consumer, workers=workers, **shared)
+
+        self.receivers: dict[str, Receiver] = self._build("receivers", receiver_context)
         stores = {id: e for id, e in self.exporters.items() if isinstance(e, StoreExporter)}
         if len(stores) > 1:
             raise ConfigError(f"service.pipelines: {' and '.join(stores)} are both stores. Keep one.")
         self.store_exporter = next(iter(stores.values()), None)
 
-    def _build(self, kind: registry.Kind, context_of: Any) -> dict[str, Any]:
+    def _build(self, kind: registry.Kind, context_of: Callable[[str], Context]) -> dict[str, Any]:
         written: dict[str, Any] = getattr(self.config, kind)
         defined = dict.fromkeys(_ALWAYS_DEFINED[kind]) | written
         named: dict[str, None] = {}
@@ -85,7 +93,7 @@ class Collector:
         return Pipeline(
             [self.processors[id] for id in settings.processors],
             FactReader(self.config.conventions),
-            lambda batch: self.gate(batch),
+            self.gate,
             [self.exporters[id] for id in settings.exporters],
         )
 
@@ -125,6 +133,8 @@ class Collector:
         _start(stack, [*self.exporters.values(), *self.processors.values()])
 
     def start_receivers(self, stack: ExitStack) -> None:
+        for workers in self._workers.values():
+            stack.callback(workers.close)
         _start(stack, self.receivers.values())
 
 

@@ -34,6 +34,8 @@ class ServiceSettings(Settings, frozen=True):
     pipelines: Annotated[dict[str, PipelineSettings], Meta(min_length=1)] = field(
         default_factory=lambda: {"traces": DEFAULT_PIPELINE}
     )
+    workers: Annotated[int, Meta(ge=0, le=64)] | None = None
+    """Processes that share heavy OTLP ingest. By default one for each core, up to four."""
 
 
 class WebSettings(Settings, frozen=True):

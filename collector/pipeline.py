@@ -6,13 +6,11 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from spanreel.collector.gate import Gate
 from spanreel.model.batch import Batch
 from spanreel.model.component import Exporter, Processor
 from spanreel.model.conventions.reader import FactReader
 from spanreel.model.errors import SpanreelError, TryAgain
-
-Gate = Callable[[Batch], Batch]
-"""The last word on what may be kept, after the processors and before any exporter."""
 
 
 class Pipeline:
@@ -20,7 +18,7 @@ class Pipeline:
         self, processors: Sequence[Processor], reader: FactReader, gate: Gate, exporters: Sequence[Exporter]
     ) -> None:
         self.processors, self.exporters = processors, exporters
-        self._reader, self._gate = reader, gate
+        self._reader, self.gate = reader, gate
 
     def consume(self, batch: Batch) -> None:
         self.export(self.process(batch))
@@ -40,8 +38,8 @@ class Pipeline:
         return batch
 
     def export(self, batch: Batch) -> None:
-        if batch := self._gate(batch):
-            _try_all(partial(exporter.export, batch) for exporter in self.exporters)
+        if batch := self.gate(batch):
+            try_all(partial(exporter.export, batch) for exporter in self.exporters)
 
     def rederive(self, batch: Batch) -> None:
         """Replaces the facts of stored records, in place."""
@@ -63,6 +61,8 @@ class FanOut:
 
     def __init__(self, traces: Sequence[Pipeline], logs: Sequence[Pipeline]) -> None:
         self._traces, self._logs = traces, logs
+        self.only = traces[0] if len(traces) == 1 and not logs else None
+        """The pipeline, if there is just one."""
 
     def consume(self, batch: Batch) -> None:
         parts = [(self._traces, batch)]
@@ -74,10 +74,10 @@ class FanOut:
             frozen = pickle.dumps(part) if len(pipelines) > 1 else b""
             for index, pipeline in enumerate(pipelines if part else ()):
                 deliveries.append(partial(pipeline.consume, pickle.loads(frozen) if index else part))
-        _try_all(deliveries)
+        try_all(deliveries)
 
 
-def _try_all(deliveries: Iterable[Callable[[], None]]) -> None:
+def try_all(deliveries: Iterable[Callable[[], None]]) -> None:
     """One destination that fails keeps no other from its data. If any can be retried, the sender must."""
     errors: list[SpanreelError] = []
     for deliver in deliveries:

@@ -8,6 +8,7 @@ from wsgiref.types import WSGIApplication
 from spanreel.collector.access import Access
 from spanreel.collector.admission import Admission
 from spanreel.collector.endpoint import Endpoint
+from spanreel.collector.workers import Workers
 from spanreel.model.component import Component, Consumer, Context
 from spanreel.model.settings import Tls
 
@@ -17,6 +18,8 @@ class ReceiverContext(Context):
     consumer: Consumer
     """Every pipeline that lists this receiver."""
     admission: Admission
+    workers: Workers | None = None
+    """A faster way into the consumer, for large requests."""
     access: Access = field(default_factory=Access)
     tls: Tls | None = None
     host: str | None = None

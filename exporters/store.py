@@ -1,17 +1,18 @@
 """An exporter that writes to a store. The viewer and the API read from the one that a pipeline names."""
 
 from abc import abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from spanreel.model.batch import Batch, RunKey
-from spanreel.model.component import Exporter
+from spanreel.model.component import TwoStepExporter
 from spanreel.storage.control import ControlStore
 from spanreel.storage.policies import LocalPolicies, Policies
+from spanreel.storage.prepared import Prepared, prepare
 from spanreel.storage.store import Store
 
 
-class StoreExporter(Exporter):
+class StoreExporter(TwoStepExporter):
     store: Store
     """Set by `start`."""
 
@@ -32,8 +33,11 @@ class StoreExporter(Exporter):
     def close(self) -> None:
         self.store.close()
 
-    def export(self, batch: Batch) -> None:
-        self.store.write(batch)
+    def encoder(self) -> Callable[[Batch], Prepared]:
+        return prepare
+
+    def deliver(self, encoded: Prepared) -> None:
+        self.store.commit(encoded)
 
     def erase(self, keys: Collection[RunKey]) -> str | None:
         """Erasure works on the store itself."""

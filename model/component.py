@@ -73,6 +73,13 @@ class Processor(Component, ABC):
         """What this processor turns a session or person id into, so that lookups can do the same."""
         return identity
 
+    def replica(self) -> Callable[[Context], "Processor"] | None:
+        """Something picklable that makes an equal processor, so that worker processes can share the load.
+
+        A processor that keeps nothing from one batch to the next can return `partial(type(self), self.config)`.
+        """
+        return None
+
 
 class Exporter(Component, ABC):
     @abstractmethod
@@ -82,3 +89,18 @@ class Exporter(Component, ABC):
     def erase(self, keys: Collection[RunKey]) -> str | None:
         """Removes these runs from what it still holds. Returns what it can't reach, in a few words."""
         return f"whatever the exporter {self.context.id} has already sent"
+
+
+class TwoStepExporter(Exporter, ABC):
+    """An exporter whose encoding needs nothing but the batch, so that worker processes can do that part."""
+
+    @abstractmethod
+    def encoder(self) -> Callable[[Batch], Any]:
+        """A function that leaves the batch unchanged. It, and what it returns, must be picklable."""
+
+    @abstractmethod
+    def deliver(self, encoded: Any) -> None:
+        """Returns once it is durable. Called from many threads at once."""
+
+    def export(self, batch: Batch) -> None:
+        self.deliver(self.encoder()(batch))

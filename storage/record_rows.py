@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from hashlib import blake2b
+from operator import attrgetter
 from typing import Any
 
 import msgspec
 import pyarrow as pa
 from msgspec import Struct
-from msgspec.json import Decoder, encode
+from msgspec.json import Decoder, Encoder, encode
 from msgspec.structs import replace
 
 from spanreel.model.batch import (
@@ -34,6 +35,8 @@ SPAN, EVENT, ARTIFACT, DECLARATION, ANNOTATION, PIN = range(len(TYPES))
 
 SCHEMA = pa.schema(
     [
+        ("seq", pa.int64()),  # Its place in the order of commits. The latest copy of a record wins.
+        ("received_ns", pa.int64()),
         ("run_hash", pa.int64()),
         ("project_id", pa.string()),
         ("run_id", pa.string()),
@@ -52,8 +55,8 @@ SCHEMA = pa.schema(
         ("detail", pa.string()),
     ]
 )
-OUTLINE_COLUMNS = ("seq", "received_ns", *SCHEMA.names[1:13])
-WHOLE_COLUMNS = (*OUTLINE_COLUMNS, *SCHEMA.names[13:])
+OUTLINE_COLUMNS = (*SCHEMA.names[:2], *SCHEMA.names[3:15])
+WHOLE_COLUMNS = (*OUTLINE_COLUMNS, *SCHEMA.names[15:])
 
 Origin = tuple[Resource, Scope]
 """Stored once under a digest, since thousands of records may share one."""
@@ -87,7 +90,7 @@ class RunRecords(Struct):
         """Records must be added in order of `seq`."""
         kind = type(record)
         earlier = self.latest.pop((kind, record.id), None)
-        if earlier is not None and earlier[0] != seq:
+        if earlier is not None:
             self.superseded.append(earlier[0])
         self.latest[kind, record.id] = seq, record
         self.last_seq = seq
@@ -115,76 +118,94 @@ def key_digest(key: RunKey) -> int:
     return digest(encode(key))
 
 
-def to_table(batch: Batch) -> tuple[pa.Table, dict[int, bytes]]:
+def to_table(batch: Batch, received_ns: int) -> tuple[pa.Table, dict[int, bytes]]:
     """One row for each record, in the batch's order, and the encoded origins that the rows refer to."""
-    origins = _Origins()
-    hashes = _Hashes()
-    rows: list[tuple[Any, ...]] = [
-        (
-            *(hashes[s.run_id], s.project_id, s.run_id, SPAN, s.id, s.parent_id, s.name, s.status),
-            *(s.start_ns, s.end_ns, s.kind, s.flags, encode(s.facts), origins.of(s), encode(s.attributes)),
-            _span_detail(s),
-        )
-        for s in batch.spans
-    ]
-    for loose in batch.events:
-        event = loose.event
-        detail = _Detail(dropped_attributes=event.dropped_attributes, body=event.body)
-        rows.append(
-            (
-                *(hashes[loose.run_id], loose.project_id, loose.run_id, EVENT, event.id, loose.span_id),
-                *(event.name, event.severity, event.time_ns, None, 0, loose.position, encode(loose.facts)),
-                *(origins.of(loose), encode(event.attributes), encode(detail)),
-            )
-        )
-    for other in replace(batch, spans=[], events=[]):
-        rows.append(
-            (
-                *(hashes[other.run_id], other.project_id, other.run_id, TYPES.index(type(other)), other.id),
-                *(None, "", "", 0, None, 0, 0, encode(other), 0, encode(getattr(other, "attributes", {}))),
-                encode(other.note) if isinstance(other, Annotation) else None,
-            )
-        )
-    return table_of(rows, SCHEMA), origins.encoded
+    origins: dict[int, bytes] = {}
+    columns = _span_columns(batch.spans, origins)
+    others = [*map(_event_row, batch.events, _origins_of(batch.events, origins))]
+    others += map(_other_row, replace(batch, spans=[], events=[]))
+    for column, more in zip(columns, zip(*others, strict=True), strict=False):
+        column += more
+    hashes = {run_id: digest(run_id) for run_id in set(columns[1])}
+    size = len(batch)
+    numbers = [pa.arange(0, size), [received_ns] * size, [*map(hashes.__getitem__, columns[1])]]
+    return _table([*numbers, *columns], SCHEMA), origins
 
 
 def table_of(rows: Sequence[tuple[Any, ...]], schema: pa.Schema) -> pa.Table:
-    columns = zip(*rows, strict=True) if rows else [()] * len(schema)
-    arrays = [pa.array(column, field.type) for column, field in zip(columns, schema, strict=True)]
-    return pa.Table.from_arrays(arrays, schema=schema)
+    return _table(zip(*rows, strict=True) if rows else [()] * len(schema), schema)
+
+
+def _table(columns: Iterable[Any], schema: pa.Schema) -> pa.Table:
+    return pa.Table.from_arrays([*map(_array, columns, schema.types)], schema=schema)
+
+
+def _array(values: Any, kind: pa.DataType) -> pa.Array:
+    if kind == _TEXT and len(values) and type(values[0]) is bytes:
+        return pa.array(values, pa.binary()).view(_TEXT)  # Our own JSON needs no check that it is UTF-8.
+    return pa.array(values, kind)
+
+
+def _span_columns(spans: list[Span], origins: dict[int, bytes]) -> list[list[Any]]:
+    """The columns from `project_id` on. Nearly all records are spans, so they go a column at a time."""
+    return [
+        [s.project_id for s in spans],
+        [s.run_id for s in spans],
+        [SPAN] * len(spans),
+        [s.id for s in spans],
+        [s.parent_id for s in spans],
+        [s.name for s in spans],
+        [s.status for s in spans],
+        [s.start_ns for s in spans],
+        [s.end_ns for s in spans],
+        [s.kind for s in spans],
+        [s.flags for s in spans],
+        [_encode(s.facts) for s in spans],
+        _origins_of(spans, origins),
+        [_encode(s.attributes) for s in spans],
+        [_encode(_Detail(*detail)) if any(detail) else None for detail in map(_span_detail, spans)],
+    ]
+
+
+def _event_row(loose: LooseEvent, origin: int) -> tuple[Any, ...]:
+    event = loose.event
+    detail = _Detail(dropped_attributes=event.dropped_attributes, body=event.body)
+    head = loose.project_id, loose.run_id, EVENT, event.id, loose.span_id, event.name, event.severity
+    outline, attributes = _encode(loose.facts), _encode(event.attributes)
+    return *head, event.time_ns, None, 0, loose.position, outline, origin, attributes, _encode(detail)
+
+
+def _other_row(record: Record) -> tuple[Any, ...]:
+    """Its outline is the whole of it. The other columns repeat what searches look at."""
+    head = record.project_id, record.run_id, TYPES.index(type(record)), record.id
+    attributes = _encode(getattr(record, "attributes", {}))
+    note = _encode(record.note) if isinstance(record, Annotation) else None
+    return *head, None, "", "", 0, None, 0, 0, _encode(record), 0, attributes, note
+
+
+def _origins_of(records: Sequence[Span | LooseEvent], origins: dict[int, bytes]) -> list[int]:
+    numbers: list[int] = []
+    known: dict[tuple[int, int], int] = {}
+    resource = scope = None
+    number = 0
+    for record in records:
+        if record.resource is not resource or record.scope is not scope:
+            resource, scope = record.resource, record.scope
+            if (id(resource), id(scope)) not in known:
+                data = _encode((resource, scope))
+                origins[known.setdefault((id(resource), id(scope)), digest(data))] = data
+            number = known[id(resource), id(scope)]
+        numbers.append(number)
+    return numbers
 
 
 def outline_of(record: Record) -> bytes:
     return encode(record.facts if isinstance(record, Span | LooseEvent) else record)
 
 
-def _span_detail(s: Span) -> bytes | None:
-    values = (s.status_message, s.events, s.links, s.trace_state)
-    dropped = (s.dropped_attributes, s.dropped_events, s.dropped_links)
-    return encode(_Detail(*values, *dropped)) if any(values) or any(dropped) else None
-
-
-class _Hashes(dict[str, int]):
-    def __missing__(self, run_id: str) -> int:
-        self[run_id] = number = digest(run_id)
-        return number
-
-
-class _Origins:
-    def __init__(self) -> None:
-        self.encoded: dict[int, bytes] = {}
-        self._digests: dict[tuple[int, int], int] = {}
-
-    def of(self, record: Span | LooseEvent) -> int:
-        identity = id(record.resource), id(record.scope)
-        number = self._digests.get(identity)
-        if number is None:
-            data = encode((record.resource, record.scope))
-            number = self._digests[identity] = digest(data)
-            self.encoded[number] = data
-        return number
-
-
+_TEXT = pa.string()
+_span_detail = attrgetter(*_Detail.__struct_fields__[:-1])
+_encode = Encoder().encode
 decode_origin = Decoder(Origin).decode
 _facts = Decoder(Facts).decode
 _attributes = Decoder(Attributes).decode

@@ -1,7 +1,7 @@
 """Turns a run's records into its row of the `runs` table: columns to search by, and the whole summary."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Mapping
 from operator import attrgetter
 from typing import Any
 
@@ -11,7 +11,7 @@ from msgspec.json import Decoder, encode
 from spanreel.model.batch import Batch, RunKey
 from spanreel.model.run import Run
 from spanreel.model.summary import summarize
-from spanreel.storage.record_rows import RunRecords, digest, table_of
+from spanreel.storage.record_rows import RunRecords, digest
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ _TOOL = pa.struct([("name", pa.string()), ("calls", pa.int64()), ("failures", pa
 
 SCHEMA = pa.schema(
     [
-        *((name, pa.int64()) for name in ("run_hash", "first_seq", "last_seq")),
+        *((name, pa.int64()) for name in ("first_seq", "last_seq", "run_hash")),
         *((name, pa.string()) for name in _TEXTS),
         *((name, pa.int64()) for name in _NUMBERS),
         ("pinned", pa.bool_()),
@@ -76,16 +76,20 @@ def summary_of(key: RunKey, records: RunRecords, batch: Batch) -> Run:
         log.exception("Run %r could not be summarised. Please report this.", key[1])
         run = Run(project_id=key[0], id=key[1], status="unreadable", span_count=len(batch.spans))
     run.created_ns, run.updated_ns = records.created_ns, records.updated_ns
+    if not run.start_ns:
+        run.start_ns, run.end_ns = run.created_ns, max(run.end_ns, run.created_ns)
     return run
 
 
-def to_table(runs: Iterable[tuple[RunKey, RunRecords]]) -> pa.Table:
-    return table_of(
-        [_row(summary_of(key, records, records.batch()), records) for key, records in runs], SCHEMA
-    )
+def rows_of(runs: Mapping[RunKey, RunRecords]) -> list[tuple[Any, ...]]:
+    return [
+        (records.first_seq, records.last_seq, *row_of(summary_of(key, records, records.batch())))
+        for key, records in runs.items()
+    ]
 
 
-def _row(run: Run, records: RunRecords) -> tuple[Any, ...]:
+def row_of(run: Run) -> tuple[Any, ...]:
+    """The columns from `run_hash` on."""
     calls = [
         (
             digest(f"{run.project_id}\n{call.twin_key}") if call.twin_key else 0,
@@ -98,7 +102,7 @@ def _row(run: Run, records: RunRecords) -> tuple[Any, ...]:
         for call in run.calls
     ]
     return (
-        *(digest(run.id), records.first_seq, records.last_seq, *_plain_columns(run)),
+        *(digest(run.id), *_plain_columns(run)),
         *(*_tokens(run), float(run.cost_picos), run.unpriced_calls, calls),
         list({call[0] for call in calls if call[0]}),
         list({call[2] for call in calls if call[2]}),

@@ -7,21 +7,25 @@ from pathlib import Path
 from spanreel.model.batch import Batch, RunKey
 from spanreel.model.query import Grouping, Page, Position, RunFilter, SessionHead, Table, ToolTotals, Totals
 from spanreel.model.run import Run
+from spanreel.storage.prepared import Prepared, prepare
 
 
 class Store(ABC):
     """Keeps records, and a summary of each run that can be rebuilt from them.
 
     A read sees every write that has returned. Any method may be called from any thread, and raises
-    `TryAgain` when the engine or its disk can't serve it now. Records that were written or
-    loaded may be shared with the store, so copy one to change it.
+    `TryAgain` when the engine or its disk can't serve it now.
     """
 
     @abstractmethod
     def close(self) -> None: ...
 
-    @abstractmethod
     def write(self, batch: Batch) -> None:
+        if batch:
+            self.commit(prepare(batch))
+
+    @abstractmethod
+    def commit(self, prepared: Prepared) -> None:
         """Returns once the batch is durable. Records of erased runs are dropped.
 
         Raises `PartlyRefused`, after storing the rest, when a run would pass the limit on spans.

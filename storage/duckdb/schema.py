@@ -13,7 +13,7 @@ MIGRATIONS = (
     );
     CREATE TABLE origins (origin BIGINT, encoded VARCHAR);
     CREATE TABLE runs (
-        run_hash BIGINT, first_seq BIGINT, last_seq BIGINT,
+        first_seq BIGINT, last_seq BIGINT, run_hash BIGINT,
         project_id VARCHAR, id VARCHAR, name VARCHAR, status VARCHAR, failure_tag VARCHAR, task_id VARCHAR,
         task_fingerprint VARCHAR, agent_name VARCHAR, model VARCHAR, session_key VARCHAR, person_id VARCHAR,
         copy_of VARCHAR,

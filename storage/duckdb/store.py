@@ -10,7 +10,6 @@ import pyarrow as pa
 from spanreel.model.batch import Batch, RunKey
 from spanreel.model.component import Meter
 from spanreel.model.query import Table
-from spanreel.model.run import Run
 from spanreel.model.settings import Limits
 from spanreel.storage import run_rows
 from spanreel.storage.dialect import Statement
@@ -21,6 +20,7 @@ from spanreel.storage.duckdb.rewrite import Rewrite
 from spanreel.storage.duckdb.schema import MIGRATIONS
 from spanreel.storage.duckdb.summaries import Summaries, delete_by_seq
 from spanreel.storage.duckdb.writer import Writer
+from spanreel.storage.prepared import Prepared
 from spanreel.storage.record_rows import SPAN, RunRecords, digest, key_digest, outline_of, table_of
 from spanreel.storage.sql_store import SqlStore
 
@@ -65,20 +65,13 @@ class DuckDBStore(SqlStore):
     def _outlines(self, keys: Collection[RunKey], narrow: str) -> dict[RunKey, RunRecords]:
         return self.read_records(keys, payloads=False, narrow=narrow)
 
-    def write(self, batch: Batch) -> None:
-        self._writer.write(batch)
+    def commit(self, prepared: Prepared) -> None:
+        self._writer.commit(prepared)
 
     def locate(self, run_ids: Collection[str]) -> list[RunKey]:
         wanted = set(run_ids)
-        unsettled = {key for key in self._summaries.unsettled() if key[1] in wanted}
+        unsettled = self._summaries.unsettled(wanted)
         return sorted(unsettled.union(self._summaries.stored(wanted)))
-
-    def load(self, key: RunKey, *, payloads: bool = True) -> tuple[Run, Batch] | None:
-        records = self._summaries.in_memory(key) if payloads else None
-        if records is None:
-            return super().load(key, payloads=payloads)
-        batch = records.batch()
-        return run_rows.summary_of(key, records, batch), batch
 
     def query(
         self,
@@ -122,7 +115,7 @@ class DuckDBStore(SqlStore):
                 before = [(seq, record, outline_of(record)) for seq, record in run.latest.values()]
                 derive(run.batch())
                 changed += [(seq, new) for seq, record, old in before if (new := outline_of(record)) != old]
-            summaries = run_rows.to_table(runs.items())
+            summaries = table_of(run_rows.rows_of(runs), run_rows.SCHEMA)
             with self._database.transaction() as cursor:
                 if changed:
                     text = f"""UPDATE records SET outline = incoming.outline FROM incoming

@@ -10,22 +10,21 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
-from msgspec.structs import replace
 
-from spanreel.model.batch import Batch, RunKey
+from spanreel.model.batch import RunKey
 from spanreel.model.errors import TryAgain
 from spanreel.storage import run_rows
 from spanreel.storage.duckdb.database import Cursor, Database
 from spanreel.storage.duckdb.dialect import DuckDBStatement, execute_with
+from spanreel.storage.prepared import Prepared
 from spanreel.storage.record_rows import RunRecords, digest, table_of
 
 log = logging.getLogger(__name__)
 
 _ROUND_RECORDS = 4096
-_ROUND_BYTES = 16 * 2**20
 _ROUNDS_BEHIND = 3
 """When this many rounds are waiting, writers wait too, which bounds memory and the work left to a read."""
 _IDLE_SECONDS = 1.0
@@ -44,13 +43,15 @@ class Stored(NamedTuple):
     size: int
 
 
-@dataclass
-class _Stale:
-    """A run with records that its summary lacks and that are no longer in memory."""
+class _Stale(NamedTuple):
+    """A run with records that its row lacks."""
 
     first_seq: int
-    records: int = 0
-    touched: float = 0
+    last_seq: int
+    records: int
+    touched: float
+    row: tuple[Any, ...] | None = None
+    """Its row, unless the table turns out to know earlier records."""
 
     def can_wait(self, stored: Stored | None) -> bool:
         """A large run waits until it has grown by half or gone quiet, so that its pieces cost linear time."""
@@ -76,9 +77,8 @@ class Summaries:
         """Held by whoever changes the `runs` table."""
         self.journal: Journal | None = None
         self._state = threading.Lock()
-        self._fresh: dict[RunKey, RunRecords] = {}
-        self._fresh_rounds = 0.0
         self._stale: dict[RunKey, _Stale] = {}
+        self._rounds_waiting = 0.0
         self._recover()
         self._wake = threading.Event()
         self._closing = False
@@ -95,7 +95,7 @@ class Summaries:
         self._saved_stale = {(project_id, id) for project_id, id, _ in saved}
         later = rows(f"SELECT project_id, run_id, min(seq) FROM records WHERE seq > {settled} GROUP BY ALL")
         for project_id, id, first_seq in saved + later:
-            self._mark_stale((project_id, id), first_seq, self._large_run)
+            self._mark((project_id, id), _Stale(first_seq, newest, self._large_run, 0))
         large = rows(f"SELECT project_id, id, span_count FROM runs WHERE span_count >= {self._large_run}")
         self._large: dict[RunKey, int] = {(project_id, id): count for project_id, id, count in large}
 
@@ -104,46 +104,35 @@ class Summaries:
         self._wake.set()
         self._thread.join()
 
-    def note(self, batch: Batch, first_seq: int, received_ns: int, size_bytes: int) -> None:
-        """Takes in a batch that was just committed."""
+    def note(self, prepared: Prepared, base_seq: int, *, committed: bool) -> None:
+        """Takes in a batch. One whose commit failed may have reached the disk all the same."""
+        now = time.monotonic()
         with self._state:
-            fresh = self._fresh
-            for seq, record in enumerate(batch, first_seq):
-                key = record.project_id, record.run_id
-                run = fresh.get(key)
-                if run is None:
-                    run = fresh[key] = RunRecords(seq, seq, received_ns, received_ns)
-                run.add(seq, received_ns, record)
-            self.committed_seq = first_seq + len(batch) - 1
-            self._fresh_rounds += max(len(batch) / _ROUND_RECORDS, size_bytes / _ROUND_BYTES)
-        if self._fresh_rounds >= 1:
+            for key, piece in prepared.pieces.items():
+                first, last = base_seq + piece.first_seq, base_seq + piece.last_seq
+                self._mark(key, _Stale(first, last, piece.records, now, piece.row if committed else None))
+                self.committed_seq = max(self.committed_seq, last)
+            self._rounds_waiting += prepared.table.num_rows / _ROUND_RECORDS
+        if self._rounds_waiting >= 1:
             self._wake.set()
 
-    def _mark_stale(self, key: RunKey, first_seq: int, records: int) -> None:
-        stale = self._stale.setdefault(key, _Stale(first_seq))
-        stale.first_seq = min(stale.first_seq, first_seq)
-        stale.records += records
-        stale.touched = time.monotonic()
-
-    def doubt(self, batch: Batch, first_seq: int) -> None:
-        """Takes in a batch whose commit failed, since it may have reached the disk all the same."""
-        with self.lock, self._state:
-            for record in batch:
-                self._mark_stale((record.project_id, record.run_id), first_seq, 1)
-            self.committed_seq = first_seq + len(batch) - 1
+    def _mark(self, key: RunKey, new: _Stale) -> None:
+        if old := self._stale.get(key):
+            new = _Stale(
+                min(old.first_seq, new.first_seq), new.last_seq, old.records + new.records, new.touched
+            )
+        self._stale[key] = new
 
     def hold_back(self) -> None:
-        if self._fresh_rounds >= _ROUNDS_BEHIND:
+        if self._rounds_waiting >= _ROUNDS_BEHIND:
             with self.lock:
-                if self._fresh_rounds >= _ROUNDS_BEHIND:
+                if self._rounds_waiting >= _ROUNDS_BEHIND:
                     self.settle(everything=False)
 
     def most_spans(self, key: RunKey) -> int:
         """An upper bound on a run's stored spans that needs no query."""
-        with self._state:
-            fresh, stale = self._fresh.get(key), self._stale.get(key)
-            unsettled = (len(fresh.latest) if fresh else 0) + (stale.records if stale else 0)
-            return self._large.get(key, self._large_run) + unsettled
+        stale = self._stale.get(key)  # Read first: a run stays here until `_large` has its new size.
+        return self._large.get(key, self._large_run) + (stale.records if stale else 0)
 
     def stored(self, run_ids: Iterable[str]) -> dict[RunKey, Stored]:
         wanted = set(run_ids)
@@ -155,16 +144,14 @@ class Summaries:
         )
         return {row[:2]: Stored(*row[2:]) for row in rows if row[1] in wanted}
 
-    def unsettled(self) -> list[RunKey]:
+    def unsettled(self, run_ids: Collection[str]) -> set[RunKey]:
         with self._state:
-            return [*self._fresh, *self._stale]
+            return {key for key in self._stale if key[1] in run_ids}
 
     def seq_range(self, keys: Collection[RunKey]) -> str:
         """A condition that all the records of these runs meet."""
         # Memory is read first: a run leaves it only after its row is in the table.
-        with self._state:
-            starts = [self._fresh[key].first_seq for key in keys if key in self._fresh]
-            starts += [self._stale[key].first_seq for key in keys if key in self._stale]
+        starts = [stale.first_seq for key in keys if (stale := self._stale.get(key))]
         stored = self.stored(id for _, id in keys)
         rows = [stored[key] for key in keys if key in stored]
         if starts:
@@ -173,17 +160,9 @@ class Summaries:
             return "false"
         return f"seq BETWEEN {min(row.first_seq for row in rows)} AND {max(row.last_seq for row in rows)}"
 
-    def in_memory(self, key: RunKey) -> RunRecords | None:
-        """A run that is so new that all its records are still here."""
-        with self._state:
-            fresh = None if key in self._stale else self._fresh.get(key)
-            copy = fresh and replace(fresh, latest=dict(fresh.latest))
-        return copy if copy and key not in self.stored([key[1]]) else None
-
     def forget(self, keys: Collection[RunKey]) -> None:
         with self._state:
             for key in keys:
-                self._fresh.pop(key, None)
                 self._stale.pop(key, None)
                 self._large.pop(key, None)
 
@@ -199,32 +178,27 @@ class Summaries:
                 log.exception("Summaries failed.")
 
     def settle(self, *, everything: bool) -> None:
-        if not self._fresh and not self._stale:
+        if not self._stale:
             return
         with self.lock:
             with self._state:
-                fresh, self._fresh, self._fresh_rounds = self._fresh, {}, 0
-                whole = {key: run for key, run in fresh.items() if key not in self._stale}
-                # They count as stale until their rows are written, so a failure here loses nothing.
-                for key, run in fresh.items():
-                    self._mark_stale(key, run.first_seq, len(run.latest))
-                stale, upto = dict(self._stale), self.committed_seq
+                stale, upto, self._rounds_waiting = dict(self._stale), self.committed_seq, 0
             if stale:
-                self._summarise(stale, whole, upto, everything)
+                self._summarise(stale, upto, everything)
 
-    def _summarise(
-        self, stale: dict[RunKey, _Stale], whole: dict[RunKey, RunRecords], upto: int, everything: bool
-    ) -> None:
+    def _summarise(self, stale: dict[RunKey, _Stale], upto: int, everything: bool) -> None:
         stored = self.stored(id for _, id in stale)
-        due = [key for key, run in stale.items() if everything or not run.can_wait(stored.get(key))]
+        due = {key: run for key, run in stale.items() if everything or not run.can_wait(stored.get(key))}
         waiting = stale.keys() - due
         if not due and waiting == self._saved_stale:
             return
-        runs = {key: whole[key] for key in due if key in whole and key not in stored}
-        if older := [key for key in due if key not in runs]:
-            first_seq = min((stored.get(key) or stale[key]).first_seq for key in older)
-            runs |= self._read_outlines(older, f"seq BETWEEN {first_seq} AND {upto}")
-        table = run_rows.to_table(runs.items())
+        rows = {key: (*run[:2], *run.row) for key, run in due.items() if run.row and key not in stored}
+        runs = {}
+        if in_pieces := due.keys() - rows:
+            first_seq = min((stored.get(key) or stale[key]).first_seq for key in in_pieces)
+            runs = self._read_outlines(in_pieces, f"seq BETWEEN {first_seq} AND {upto}")
+            rows.update(zip(runs, run_rows.rows_of(runs), strict=True))
+        table = table_of(list(rows.values()), run_rows.SCHEMA)
         replaced = [stored[key].last_seq for key in due if key in stored]
         superseded = [seq for run in runs.values() for seq in run.superseded]
         with self._database.transaction() as cursor:
@@ -240,11 +214,14 @@ class Summaries:
             self.journal.run_hashes.update(digest(id) for _, id in due)
             self.journal.superseded += superseded
         with self._state:
-            for key, count in zip(runs, table["span_count"].to_pylist(), strict=True):
+            for key, count in zip(rows, table["span_count"].to_pylist(), strict=True):
                 if count >= self._large_run:
                     self._large[key] = count
-            for key in due:
-                del self._stale[key]
+            for key, done in due.items():
+                if (now := self._stale[key]) is done:
+                    del self._stale[key]
+                else:
+                    self._stale[key] = now._replace(records=now.records - done.records)
 
 
 def delete_by_seq(cursor: Cursor, table: str, column: str, seqs: list[int]) -> None:

@@ -1,20 +1,19 @@
 """Appends batches to `records`, in groups, and refuses what must not be stored."""
 
 import time
-from collections import Counter
-from collections.abc import Collection
 from dataclasses import dataclass
 
 import pyarrow as pa
 
-from spanreel.model.batch import Batch, RunKey
+from spanreel.model.batch import RunKey
 from spanreel.model.component import Meter
-from spanreel.model.errors import PartlyRefused, TryAgain
+from spanreel.model.errors import PartlyRefused
 from spanreel.storage import record_rows
 from spanreel.storage.duckdb.database import Database
 from spanreel.storage.duckdb.dialect import DuckDBStatement, execute_with
 from spanreel.storage.duckdb.summaries import Summaries
 from spanreel.storage.group_commit import GroupCommit
+from spanreel.storage.prepared import Prepared, too_many_spans
 from spanreel.storage.record_rows import SPAN, digest, key_digest
 
 _ORIGINS = pa.schema([("origin", pa.int64()), ("encoded", pa.string())])
@@ -23,14 +22,8 @@ _MOST_KNOWN_ORIGINS = 100_000
 
 @dataclass
 class _Write:
-    batch: Batch
-    table: pa.Table
-    origins: dict[int, bytes]
+    prepared: Prepared
     refusal: PartlyRefused | None = None
-
-    def drop(self, keys: Collection[RunKey]) -> None:
-        self.batch = self.batch.without(keys)
-        self.table, self.origins = record_rows.to_table(self.batch)
 
 
 class Writer:
@@ -44,35 +37,36 @@ class Writer:
         self.erased: set[int] = {row[0] for row in database.rows("SELECT key_hash FROM erased_runs")}
         meter.gauge("commit_queue_depth", lambda: self.commits.depth)
 
-    def write(self, batch: Batch) -> None:
-        if not batch:
-            return
+    def commit(self, prepared: Prepared) -> None:
         self._summaries.hold_back()
-        write = _Write(batch, *record_rows.to_table(batch))
+        write = _Write(prepared)
         self.commits.submit(write)
         if write.refusal:
             raise write.refusal
 
     def _commit(self, group: list[_Write]) -> None:
         started = time.perf_counter()
-        if self.erased:
-            for write in group:
-                if erased := {key for key in write.batch.run_keys() if key_digest(key) in self.erased}:
-                    write.drop(erased)
-        incoming = Counter([(span.project_id, span.run_id) for write in group for span in write.batch.spans])
+        incoming: dict[RunKey, int] = {}
+        for write in group:
+            if self.erased and (erased := {k for k in write.prepared.pieces if key_digest(k) in self.erased}):
+                write.prepared = write.prepared.without(erased)
+            for key, piece in write.prepared.pieces.items():
+                incoming[key] = incoming.get(key, 0) + piece.spans
         most = self._summaries.most_spans
-        if crowded := {key for key, count in incoming.items() if most(key) + count > self._max_spans}:
+        if crowded := {
+            key for key, count in incoming.items() if count and most(key) + count > self._max_spans
+        }:
             for write in group:
-                self._enforce_limit(write, crowded & write.batch.run_keys())
-                self._append([write])
+                self._enforce_limit(write, crowded & write.prepared.pieces.keys())
+                self._append([write.prepared])
         else:
-            self._append(group)
+            self._append([write.prepared for write in group])
         self._meter.observe("commit", time.perf_counter() - started)
 
     def _enforce_limit(self, write: _Write, keys: set[RunKey]) -> None:
         over = set()
         for key in keys:
-            ids = list({span.id for span in write.batch.spans if (span.project_id, span.run_id) == key})
+            ids = list(write.prepared.span_ids(key))
             sql = DuckDBStatement()
             [(others,)] = self._database.rows(
                 f"""SELECT count(DISTINCT id) FROM records
@@ -83,33 +77,29 @@ class Writer:
             if ids and others + len(ids) > self._max_spans:
                 over.add(key)
         if over:
-            before = len(write.batch.spans)
-            write.drop(over)
-            write.refusal = PartlyRefused(
-                f"Run {min(over)[1]} would pass the limit of {self._max_spans:,} spans "
-                "(limits.max_spans_per_run). Split the work into several runs, or raise the limit.",
-                before - len(write.batch.spans),
-            )
+            write.refusal = too_many_spans(write.prepared, over, self._max_spans)
+            write.prepared = write.prepared.without(over)
 
-    def _append(self, group: list[_Write]) -> None:
-        table = pa.concat_tables(write.table for write in group)
-        if not table.num_rows:
+    def _append(self, group: list[Prepared]) -> None:
+        group = [prepared for prepared in group if prepared.pieces]
+        if not group:
             return
-        seq, now_ns = self._summaries.committed_seq + 1, time.time_ns()
-        table = table.add_column(0, "seq", pa.arange(seq, seq + table.num_rows))
-        table = table.add_column(1, "received_ns", pa.repeat(pa.scalar(now_ns, pa.int64()), table.num_rows))
+        tables, bases = [], []
+        base = self._summaries.committed_seq + 1
+        for prepared in group:
+            tables.append(prepared.table.append_column("base", _repeated(base, prepared.table.num_rows)))
+            bases.append(base)
+            base += max(piece.last_seq for piece in prepared.pieces.values()) + 1
+        committed = False
         try:
-            self._store_origins({k: v for write in group for k, v in write.origins.items()})
+            self._store_origins({k: v for prepared in group for k, v in prepared.origins.items()})
             with self._database.cursor() as cursor:
-                execute_with(cursor, "INSERT INTO records SELECT * FROM incoming", table)
-        except TryAgain:
-            for write in group:
-                self._summaries.doubt(write.batch, seq)
-                seq += write.table.num_rows
-            raise
-        for write in group:
-            self._summaries.note(write.batch, seq, now_ns, write.table.nbytes)
-            seq += write.table.num_rows
+                text = "INSERT INTO records SELECT seq + base, * EXCLUDE (seq, base) FROM incoming"
+                execute_with(cursor, text, pa.concat_tables(tables))
+            committed = True
+        finally:
+            for prepared, base in zip(group, bases, strict=True):
+                self._summaries.note(prepared, base, committed=committed)
 
     def _store_origins(self, origins: dict[int, bytes]) -> None:
         if new := [item for item in origins.items() if item[0] not in self.known_origins]:
@@ -119,3 +109,7 @@ class Writer:
             if len(self.known_origins) > _MOST_KNOWN_ORIGINS:
                 self.known_origins.clear()
             self.known_origins.update(origins)
+
+
+def _repeated(number: int, times: int) -> pa.Array:
+    return pa.repeat(pa.scalar(number, pa.int64()), times)
