@@ -26,12 +26,16 @@ class Admission:
         self._room = threading.Condition()
         self._waiting: set[Hold] = set()
         self._receiving: dict[Hold, tuple[float, Callable[[], object]]] = {}
+        self._started: dict[Hold, float] = {}
         self.held_bytes = 0
 
     @contextmanager
-    def hold(self, size: int = 0) -> Iterator["Hold"]:
-        """Waits briefly for room, else raises `TryAgain`. A request that is alone always fits."""
-        hold = Hold(self, self._wait_seconds)
+    def hold(self, size: int = 0, *, announced: int = 0) -> Iterator["Hold"]:
+        """Waits briefly for room, else raises `TryAgain`. A request that is alone always fits.
+
+        `announced` is the size that the request says it will grow to.
+        """
+        hold = Hold(self, self._wait_seconds, announced)
         try:
             hold.grow(size)
             yield hold
@@ -39,6 +43,11 @@ class Admission:
             hold.release()
 
     def _fits(self, hold: "Hold", size: int) -> bool:
+        if not hold.size and hold.announced > size:
+            # Large requests start in turn, or half-read ones would fill the room. Only fresh promises count.
+            fresh = time.monotonic() - _SLOW_SECONDS
+            coming = [each.announced - each.size for each, since in self._started.items() if since > fresh]
+            size = hold.announced + sum(count for count in coming if count > 0)
         if self.held_bytes + size <= self._max_bytes:
             return True
         # When half-read requests hold all the room and wait for each other, the largest goes on.
@@ -65,9 +74,10 @@ class Admission:
 class Hold:
     """The room that one request has."""
 
-    def __init__(self, admission: Admission, wait_seconds: float) -> None:
+    def __init__(self, admission: Admission, wait_seconds: float, announced: int) -> None:
         self._admission = admission
         self._wait_seconds = wait_seconds
+        self.announced = announced
         self.size = 0
 
     def grow(self, size: int) -> None:
@@ -87,6 +97,7 @@ class Hold:
                     admission._room.wait(min(self._wait_seconds, _RECHECK_SECONDS))
             finally:
                 admission._waiting.remove(self)
+            admission._started.setdefault(self, time.monotonic())
             admission.held_bytes += size
             self.size += size
 
@@ -112,6 +123,7 @@ class Hold:
     def release(self) -> None:
         admission = self._admission
         with admission._room:
+            admission._started.pop(self, None)
             admission.held_bytes -= self.size
             self.size = 0
             admission._room.notify_all()

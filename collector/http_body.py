@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from wsgiref.types import WSGIEnvironment
+from wsgiref.types import InputStream, WSGIEnvironment
 
 from spanreel.collector.access import Headers
 from spanreel.collector.admission import Admission, Hold
@@ -42,9 +42,10 @@ def admitted_body(environ: WSGIEnvironment, limits: Limits, admission: Admission
     coding = environ.get("HTTP_CONTENT_ENCODING", "").strip().lower()
     if coding not in _PLAIN + _COMPRESSED:
         raise UnsupportedMedia("This Content-Encoding is not supported. Use gzip, deflate or none.")
-    with admission.hold() as hold:
+    length = _announced_length(environ, limits)
+    with admission.hold(announced=length or 0) as hold:
         pieces: list[bytes] = []
-        arriving = _arriving(environ, limits, hold, pieces)
+        arriving = _arriving(environ["wsgi.input"], length, limits, hold, pieces)
         for piece in _inflated(arriving) if coding in _COMPRESSED else arriving:
             if hold.size + len(piece) > limits.max_request_bytes:
                 raise too_large(limits)
@@ -62,19 +63,28 @@ def too_large(limits: Limits) -> LimitExceeded:
     )
 
 
-def _arriving(environ: WSGIEnvironment, limits: Limits, hold: Hold, pieces: list[bytes]) -> Iterator[bytes]:
-    """Room is taken for bytes that have come, never for those that a sender only announces."""
-    declared = environ.get("CONTENT_LENGTH") or ""
-    open_ended = not declared and environ.get("wsgi.input_terminated")
-    if declared and not (declared.isdecimal() and len(declared) < 20):
+def _announced_length(environ: WSGIEnvironment, limits: Limits) -> int | None:
+    """None for a chunked body."""
+    length = environ.get("CONTENT_LENGTH")
+    if not length:
+        return None if environ.get("wsgi.input_terminated") else 0
+    if not (length.isdecimal() and len(length) < 100):
         raise BadInput("Content-Length is not a number of bytes.")
-    left = limits.max_request_bytes + 1 if open_ended else int(declared or 0)
-    if not open_ended and left > limits.max_request_bytes:
+    if int(length) > limits.max_request_bytes:
         raise too_large(limits)
+    return int(length)
+
+
+def _arriving(
+    stream: InputStream, length: int | None, limits: Limits, hold: Hold, pieces: list[bytes]
+) -> Iterator[bytes]:
+    """Room is held for bytes that have come, never for those that a sender only announces."""
+    open_ended = length is None
+    left = limits.max_request_bytes + 1 if length is None else length
     while left:
         with hold.receiving(pieces.clear):
             try:
-                piece = environ["wsgi.input"].read(min(left, _READ_BYTES))
+                piece = stream.read(min(left, _READ_BYTES))
             except TimeoutError:
                 raise TryAgain("The body stalled (limits.request_timeout_seconds). Try again.") from None
             except OSError:

@@ -8,8 +8,10 @@ import errno
 import selectors
 import socket
 import ssl
+import sys
 import threading
 import time
+from contextlib import suppress
 from wsgiref.types import WSGIApplication
 
 from cheroot import wsgi
@@ -25,6 +27,7 @@ DRAIN_SECONDS = 1.0
 """Listeners close one after another, and the process has five seconds in all."""
 
 _BACKLOG = 4096
+_OPEN_FILES = 8192
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 _BEHIND_SECONDS = 0.25
 """A client that has kept the server waiting this long gives way when there is no room for another."""
@@ -67,6 +70,7 @@ class HttpServer:
     def start(self) -> None:
         """Once this returns, the port takes connections and `endpoint` has its real number."""
         context = server_context(self._tls) if self._tls else None
+        _allow_more_open_files()
         listener = listen(self.endpoint, self._purpose, self._setting)
         self.endpoint = self._protocol.bind_addr = self.endpoint._replace(port=listener.getsockname()[1])
         self._protocol.ready = True
@@ -141,6 +145,18 @@ class HttpServer:
             self._connections.remove(connection)
             connection.close()
             self._changed.notify_all()
+
+
+def _allow_more_open_files() -> None:
+    """With the usual soft limit of 256 or 1,024, connections could leave the store no file to open."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < _OPEN_FILES:
+            with suppress(ValueError, OSError):
+                wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def listen(endpoint: Endpoint, purpose: str, setting: str) -> socket.socket:

@@ -1,7 +1,8 @@
 """What an OTLP request does, whichever protocol brought it."""
 
+import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 from google.rpc import code_pb2
@@ -13,6 +14,7 @@ from spanreel.collector.receiver import ReceiverContext
 from spanreel.model.access import Caller
 from spanreel.model.batch import DEFAULT_PROJECT, Batch
 from spanreel.model.errors import PartlyRefused, SpanreelError
+from spanreel.model.settings import MIB
 from spanreel.proto import otlp
 from spanreel.proto.otlp import Decoded, Encoding, Signal
 from spanreel.proto.otlp_answer import encode_response
@@ -30,6 +32,10 @@ _GRPC_CODES = {
     503: code_pb2.UNAVAILABLE,
 }
 """By HTTP status."""
+
+_LARGE_BYTES = 4 * MIB
+_large_decode = threading.Lock()
+"""Decoding briefly takes several times a body's size, and under the GIL two at once are no quicker."""
 
 
 class Request(NamedTuple):
@@ -51,7 +57,8 @@ def export(context: ReceiverContext, request: Request) -> bytes:
         caller.require("traces:write", project_id)
         known_project = project_id or _only(caller.projects)
         with request.body() as body:
-            batch, rejected, message = _decode(context, request, body, caller, project_id)
+            with _large_decode if len(body) > _LARGE_BYTES else nullcontext():
+                batch, rejected, message = _decode(context, request, body, caller, project_id)
             spans = len(batch.spans) + (rejected if request.signal == "traces" else 0)
             projects = frozenset({record.project_id for record in batch})
             for each in projects:

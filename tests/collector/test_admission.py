@@ -48,3 +48,14 @@ def test_a_slow_sender_gives_way_only_when_its_room_is_needed(monkeypatch):
         with admission.hold(5):
             assert (pieces, admission.held_bytes) == ([], 5)
     assert admission.held_bytes == 0
+
+
+def test_an_announced_size_delays_other_large_requests_but_no_small_one(monkeypatch):
+    monkeypatch.setattr(module, "_SLOW_SECONDS", 600)
+    admission = Admission(10, wait_seconds=0.01)
+    with admission.hold(1, announced=8), admission.hold(2, announced=2):
+        with pytest.raises(TryAgain), admission.hold(1, announced=5):
+            pass
+        monkeypatch.setattr(module, "_SLOW_SECONDS", 0)
+        with admission.hold(1, announced=5):
+            assert admission.held_bytes == 4

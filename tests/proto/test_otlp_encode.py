@@ -2,6 +2,7 @@ import json
 
 import msgspec
 import pytest
+from google.protobuf import json_format
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -89,6 +90,7 @@ def test_any_batch_comes_back_from_one_traces_request(spans, events, others):
         decoded = decode_traces(encode_traces(batch, encoding), encoding)
         assert (exactly(decoded.batch), decoded.rejected, decoded.message) == (before, 0, "")
     assert exactly(batch) == before
+    json_format.Parse(encode_traces(batch, "json"), ExportTraceServiceRequest())  # Refuses unknown fields.
     request = ExportTraceServiceRequest.FromString(encode_traces(batch, "protobuf"))
     written = [
         each for group in request.resource_spans for scope in group.scope_spans for each in scope.spans
