@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from spanreel.model.batch import Batch, Record
+from spanreel.model.batch import Batch, Record, Resource, Span
 from spanreel.model.errors import ConfigError
 from spanreel.model.secret_finder import HASH, HASH_PREFIX, Identities, SecretFinder
 from spanreel.model.secrets import (
@@ -119,8 +119,8 @@ class Redactor:
         for name in batch.__struct_fields__:
             if of_one_type := getattr(batch, name):
                 records += of_one_type
-                rows += map(_own_fields(type(of_one_type[0])), of_one_type)
-        sharing = [*batch.spans, *batch.events]
+                rows += map(_own_fields(of_one_type[0].__struct_fields__), of_one_type)
+        sharing: list[Any] = [*batch.spans, *batch.events]
         parts = [part for name in _SHARED_FIELDS for part in map(attrgetter(name), sharing)]
         shared = list(dict(zip(map(id, parts), parts, strict=True)).values())
         hits = self.finder.suspects(rows + shared)
@@ -128,23 +128,26 @@ class Redactor:
             return Counter()
 
         work = _Pass(self)
-        suspect = {id(records[hit] if hit < len(records) else shared[hit - len(records)]) for hit in hits}
-        copies: dict[tuple[int, tuple[str, ...]], Struct] = {}
-        for record in records if hits[-1] >= len(records) else [records[hit] for hit in hits]:
-            names = [name for name in _SHARED_FIELDS if id(getattr(record, name, None)) in suspect]
-            if not names and id(record) not in suspect:
+
+        def identities(record: Record) -> Identities | None:
+            stored = {
+                _bytes(each): _bytes(work.identity(each)) for each in (inspect(record) if inspect else ())
+            }
+            return Identities(stored, self._identity_names) if stored else None
+
+        copies = {}
+        for hit in hits:
+            if hit < len(records):
+                work.add_fields(records[hit], identities(records[hit]))
                 continue
-            ids = tuple(inspect(record)) if inspect else ()
-            stored = {_bytes(each): _bytes(work.identity(each)) for each in ids}
-            identities = Identities(stored, self._identity_names) if stored else None
-            if id(record) in suspect:
-                work.add_fields(record, identities)
-            for name in names:
-                part = getattr(record, name)
-                if (id(part), ids) not in copies:
-                    copies[id(part), ids] = copy(part)
-                    work.add_fields(copies[id(part), ids], identities)
-                setattr(record, name, copies[id(part), ids])
+            # Other batches may share the part too, so it is replaced and not changed.
+            part = shared[hit - len(records)]
+            new = copies[id(part)] = copy(part)
+            alone = Span("", "", "", None, "", 0, None, resource=new) if isinstance(new, Resource) else None
+            work.add_fields(new, identities(alone) if alone else None)
+        for record in sharing if copies else ():
+            record.resource = copies.get(id(record.resource), record.resource)
+            record.scope = copies.get(id(record.scope), record.scope)
         return work.finish()
 
     def masked(self, text: str, name: str, counts: Counter[str], identities: Identities | None = None) -> str:
@@ -152,9 +155,9 @@ class Redactor:
 
 
 @cache
-def _own_fields(kind: type[Struct]) -> Callable[[Any], Any]:
+def _own_fields(names: tuple[str, ...]) -> Callable[[Any], Any]:
     """Reads all that a record does not share with others, and that can hold text."""
-    fields = [name for name in kind.__struct_fields__ if name not in _SHARED_FIELDS]
+    fields = [name for name in names if name not in _SHARED_FIELDS]
     return attrgetter(
         *(name for name in fields if not name.endswith("_ns") and not name.startswith("dropped_"))
     )

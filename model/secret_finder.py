@@ -1,4 +1,4 @@
-"""Finds and masks the secrets in one text, and picks out of many items the few that may hold one."""
+"""Finds and masks the secrets in one text, whatever is nested or escaped in it."""
 
 import re
 from bisect import bisect_right
@@ -11,10 +11,10 @@ import msgspec
 import re2
 
 from spanreel.model.errors import ConfigError
-from spanreel.model.escapes import Unescaped, through_escapes
-from spanreel.model.named_secrets import FORMS, HINTS, named_secrets
+from spanreel.model.escapes import Unescaped
+from spanreel.model.named_secrets import FORMS, named_secrets
+from spanreel.model.secret_scan import SecretScan, compile_pattern, re2_options
 from spanreel.model.secrets import NAME_LENGTH, SENSITIVE_KEY, Rule, marker, words_of
-from spanreel.model.values import BYTES_KEY
 
 HASH_PREFIX = "hashed_"
 HASH = f"{HASH_PREFIX}[0-9a-f]{{32}}"
@@ -31,7 +31,9 @@ _COUNTS_OR_IDENTIFIES = re.compile(
     r"(?:^|_)(?:ids?|uid|order|invoice|tracking|ticket|reference|ref|serial|seed|nonce|hash|time|timestamp|ts|at"
     r"|ns|us|nanos?|micros|count|size|bytes|offset|imei)(?:_(?:number|no|is))?$"
 )
-_encoder = msgspec.json.Encoder()
+_MEMBER_VALUE = re.compile(
+    rb"""[:=] ?(?:["']([^"'\\]{1,256}+)(?=["'])|(?:(?<=\w":)|(?<=\w": ))(\d++)(?=\s*[,}]))"""
+)
 _json = msgspec.json.Decoder(msgspec.Raw)
 
 
@@ -42,6 +44,9 @@ class Finding(NamedTuple):
     quote: bytes = b""
     replacement: bytes | None = None
     """Takes the place of the marker."""
+
+    def moved(self, start: int, end: int) -> "Finding":
+        return Finding(start, end, self.rule, self.quote, self.replacement)
 
 
 class Identities(NamedTuple):
@@ -55,29 +60,6 @@ class Identities(NamedTuple):
         return self.stored[value] if value in self.stored and self.names.search(words_of(name)) else None
 
 
-def _options(*, binary: bool, by_line: bool = False) -> Any:
-    options = re2.Options()
-    options.log_errors = False
-    options.never_nl = options.never_capture = by_line
-    # Only the states that traffic reaches take memory. Past this RE2 would fall back to a slower engine.
-    options.max_mem = 64 << 20 if by_line else 16 << 20
-    if binary:
-        options.encoding = re2.Options.Encoding.LATIN1
-    return options
-
-
-def compile_pattern(pattern: str, where: str) -> Any:
-    """A user's RE2 pattern. The error names the setting, since the pattern may spell out a secret."""
-    try:
-        return re2.compile(pattern.encode(), _options(binary=False))
-    except re2.error as error:
-        problem = error.args[0].decode(errors="replace").partition(":")[0]
-        raise ConfigError(
-            f"{where}: not a valid pattern ({problem}). Use RE2 syntax, which has no look-around or "
-            "back-references."
-        ) from None
-
-
 class SecretFinder:
     def __init__(
         self,
@@ -87,7 +69,8 @@ class SecretFinder:
         keep: frozenset[str],
         hint: str | None,
     ) -> None:
-        self._rules, self._keep, self._hint, self._sources = rules, keep, hint, patterns
+        self._rules, self._keep, self._sources = rules, keep, patterns
+        self.suspects = SecretScan(rules, patterns, hint).suspects
         self._allow = [compile_pattern(pattern, f"allow[{index}]") for index, pattern in enumerate(allow)]
         self._own = {name: compile_pattern(pattern, f"patterns.{name}") for name, pattern in patterns.items()}
         for name, pattern in self._own.items():
@@ -103,42 +86,12 @@ class SecretFinder:
         self._compiled: dict[int, Any] = {}
 
     @cached_property
-    def _gates(self) -> list[Any]:
-        """Match the JSON of anything that holds a secret. Users' patterns can't slow the built-in scan."""
-        shapes = [rule.hint or f"(?:{rule.before})(?:{rule.pattern})(?:{rule.after})" for rule in self._rules]
-        built_in = [through_escapes(pattern) for pattern in (*shapes, *HINTS)]
-        built_in += [re2.escape(f'"{BYTES_KEY}"'), *filter(None, [self._hint])]
-        gates = [re2.compile(_any_of(built_in), _options(binary=True, by_line=True))]
-        if self._sources:
-            own = _any_of([through_escapes(pattern) for pattern in self._sources.values()])
-            try:
-                gates.append(re2.compile(own, _options(binary=False, by_line=True)))
-            except re2.error:  # Too large once widened, so everything gets the close look.
-                gates.append(re2.compile(b"."))
-        return gates
-
-    @cached_property
     def _which(self) -> Any:
-        which = re2.Set.SearchSet(_options(binary=True))
+        which = re2.Set.SearchSet(re2_options(binary=True))
         for pattern in self._plain:
             which.Add(pattern)
         which.Compile()
         return which
-
-    def suspects(self, items: Sequence[Any]) -> Sequence[int]:
-        """The places of the items that may hold a secret, found with one RE2 call for each and one more."""
-        try:
-            lines = _encoder.encode_lines(items)
-        except (UnicodeError, TypeError, RecursionError):
-            return range(len(items))
-        found = set()
-        for gate in self._gates:
-            position = index = 0
-            while position < len(lines) and (match := gate.search(lines, position)):
-                index += lines.count(b"\n", position, match.start())
-                found.add(index)
-                position, index = lines.index(b"\n", match.start()) + 1, index + 1
-        return sorted(found)
 
     def allows(self, value: bytes) -> bool:
         return bool(self._masked.fullmatch(value)) or any(each.fullmatch(value) for each in self._allow)
@@ -159,6 +112,8 @@ class SecretFinder:
             if not pieces:
                 return text
             text = b"".join([*pieces, text[position:]])
+            if not self.suspects([text.decode(errors="replace")]):
+                return text
         counts[UNREADABLE] += 1
         return marker(UNREADABLE).encode()
 
@@ -182,13 +137,13 @@ class SecretFinder:
         if is_json:
             return found + self._in_leaves(text, name, identities, level)
         if b"\\" in text and (inner := Unescaped(text)).changed:
-            found = [Finding(*inner.narrowed(each.start, each.end), *each[2:]) for each in found]
+            found = [each.moved(*inner.narrowed(each.start, each.end)) for each in found]
             found += _lifted(self._find(inner.text(), name, identities, level + 1), inner, 0)
         return found
 
     def _pattern(self, index: int) -> Any:
         if index not in self._compiled:
-            self._compiled[index] = re2.compile(self._plain[index], _options(binary=True))
+            self._compiled[index] = re2.compile(self._plain[index], re2_options(binary=True))
         return self._compiled[index]
 
     def _shaped(self, text: bytes, name: str, matching: list[int]) -> Iterator[Finding]:
@@ -208,7 +163,8 @@ class SecretFinder:
         for rule, pattern in self._own.items():
             if not quoting or '"' in self._sources[rule]:
                 group = pattern.groupindex.get(b"secret", 0)
-                yield from (Finding(*match.span(group), rule) for match in pattern.finditer(text))
+                for match in pattern.finditer(text):
+                    yield Finding(match.start(group), match.end(group), rule)
 
     def _in_leaves(self, text: bytes, name: str, identities: Identities | None, level: int) -> list[Finding]:
         """Looks at each string of a JSON text as plain text, so that no mask can cross its quotes."""
@@ -262,10 +218,6 @@ class SecretFinder:
         return parts
 
 
-def _any_of(patterns: list[str]) -> bytes:
-    return "|".join(f"(?:{pattern})" for pattern in patterns).encode()
-
-
 def _plain_pattern(rule: Rule) -> bytes:
     """The rule with its boundaries. The last group is the part to mask."""
     before = f"(?:^|{rule.before})" if rule.before else ""
@@ -294,17 +246,16 @@ def _is_a_number(text: bytes, start: int, name: str) -> bool:
 
 
 def _written_identities(text: bytes, identities: Identities, is_json: bool) -> Iterator[Finding]:
-    """Ids right after their name, in JSON and in reprs."""
-    for identity in identities.stored:
-        written = re.escape(identity)
-        number = rb"|(?<=[: ])(%b)(?=\s*[,}])" % written if is_json and identity.isdigit() else b""
-        for match in re.finditer(rb"""(?<=["'])%b(?=\\*["'])%b""" % (written, number), text):
-            start = match.start()
-            if match.lastindex and not re.search(rb'\w": ?$', text[max(start - 4, 0) : start]):
-                continue
-            if stored := identities.at(_name_before(text, start), identity):
-                quote = b'"' if match.lastindex and stored != identity else b""
-                yield Finding(start, match.end(), "identity", quote, stored)
+    """Ids right after their name: in quotes, in JSON or a repr, or as a JSON number."""
+    for match in _MEMBER_VALUE.finditer(text):
+        group = match.lastindex or 0
+        value, (start, end) = match[group], match.span(group)
+        if (
+            value in identities.stored
+            and (is_json or group == 1)
+            and (stored := identities.at(_name_before(text, start), value))
+        ):
+            yield Finding(start, end, "identity", b'"' if group == 2 and stored != value else b"", stored)
 
 
 def _lifted(found: list[Finding], inner: Unescaped, offset: int) -> list[Finding]:

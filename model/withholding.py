@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import fields, replace
 
 from spanreel.model.batch import (
     Annotation,
@@ -57,6 +58,9 @@ _SAFE_FIELDS: dict[type, list[str] | tuple[str, ...]] = {
         Pin: "project_id run_id pinned",
     }.items()
 } | {Facts: SAFE_FACTS, Run: SAFE_RUN_FIELDS}
+_UNSAFE_FIELDS = {
+    kind: [field for field in fields(kind) if field.name not in safe] for kind, safe in _SAFE_FIELDS.items()
+}
 
 _MAX_LABEL_LENGTH = 256
 _NUMBER = re.compile(r"-?\d{1,20}(?:\.\d{1,20})?(?:e[+-]?\d{1,3})?", re.A)
@@ -135,8 +139,13 @@ def _facts(facts: Facts) -> Facts:
 
 
 def _copy(struct: S, **changes: Any) -> S:
-    kind = type(struct)
-    return kind(**{name: getattr(struct, name) for name in _SAFE_FIELDS[kind]} | changes)
+    """Any field that is neither listed as safe nor among the changes goes back to its default."""
+    for field in _UNSAFE_FIELDS[type(struct)]:
+        if field.name not in changes:
+            changes[field.name] = (
+                field.default_factory() if callable(field.default_factory) else field.default
+            )
+    return replace(struct, **changes)
 
 
 def _stripped(part: A, known: Facts | Run, /, **changes: Any) -> A:

@@ -14,7 +14,7 @@ from spanreel.model.component import Context, Processor
 from spanreel.model.conventions.plan import PERSON_KEYS
 from spanreel.model.errors import ConfigError
 from spanreel.model.redactor import keyed_hash
-from spanreel.model.secret_finder import compile_pattern
+from spanreel.model.secret_scan import compile_pattern
 from spanreel.model.settings import Settings
 from spanreel.model.values import Attributes, Value
 

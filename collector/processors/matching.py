@@ -8,7 +8,7 @@ import msgspec
 
 from spanreel.model.batch import LooseEvent, Record, Span
 from spanreel.model.errors import ConfigError
-from spanreel.model.secret_finder import compile_pattern
+from spanreel.model.secret_scan import compile_pattern
 from spanreel.model.settings import Settings
 from spanreel.model.values import Attributes, Value
 

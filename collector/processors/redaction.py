@@ -1,6 +1,6 @@
 """The `redaction` processor: masks secrets, hashes the ids that hold one, and drops hidden reasoning."""
 
-from msgspec import field
+import msgspec
 
 from spanreel.collector.processors.hash_key import HashKey, load_hash_key
 from spanreel.model.batch import Batch, Declaration, LooseEvent, Record, Span
@@ -9,6 +9,7 @@ from spanreel.model.conventions.plan import PERSON_KEYS, SESSION_KEYS
 from spanreel.model.conventions.reader import FactReader
 from spanreel.model.conventions.reasoning import REASONING_HINT, drop_reasoning
 from spanreel.model.redactor import Redactor
+from spanreel.model.secret_scan import compile_pattern
 from spanreel.model.settings import Settings
 
 
@@ -16,7 +17,7 @@ class RedactionProcessor(Processor):
     class Config(Settings, frozen=True):
         email: bool = False
         phone: bool = False
-        patterns: dict[str, str] = field(default_factory=dict)
+        patterns: dict[str, str] = msgspec.field(default_factory=dict)
         """RE2 patterns by rule name."""
         allow: tuple[str, ...] = ()
         """RE2 patterns for what must never be masked."""
@@ -29,6 +30,7 @@ class RedactionProcessor(Processor):
     def __init__(self, config: Config, context: Context) -> None:
         super().__init__(config, context)
         conventions = context.conventions
+        self._reasoning = compile_pattern(REASONING_HINT, "keep_reasoning")
         self._reader = FactReader(conventions)
         self.redactor = Redactor(
             email=config.email,
@@ -56,10 +58,14 @@ class RedactionProcessor(Processor):
     def stored_identity(self, identity: str) -> str:
         return self.redactor.identity(identity)
 
+    def _may_reason(self, record: Span | LooseEvent) -> bool:
+        """Most records that come this far hold a secret instead, and RE2 tells so sooner."""
+        return not self.config.keep_reasoning and bool(self._reasoning.search(msgspec.json.encode(record)))
+
     def _inspect(self, record: Record) -> list[str]:
         if not isinstance(record, Span | LooseEvent | Declaration):
             return []
-        if not self.config.keep_reasoning and not isinstance(record, Declaration):
+        if not isinstance(record, Declaration) and self._may_reason(record):
             drop_reasoning(record)
         # An id that is written as JSON comes with and without its quotes. The hash goes inside them.
         return [name for name in self._reader.identities(record) if not name[0] == name[-1] == '"']
