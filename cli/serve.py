@@ -1,8 +1,10 @@
 """`spanreel serve`."""
 
+import ctypes
 import gc
 import logging
 import os
+import platform
 import signal
 import sys
 import threading
@@ -22,6 +24,7 @@ from spanreel.collector.endpoint import Endpoint
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 _PORT = click.IntRange(0, 65535)
+_M_ARENA_MAX = -8
 _EXIT_SECONDS = 4.5
 _OTLP_DEFAULTS = {"grpc": "127.0.0.1:4317", "http": "127.0.0.1:4318"}
 
@@ -111,6 +114,9 @@ def until_stopped() -> Iterator[Callable[[], None]]:
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("spanreel").setLevel(logging.INFO)
     os.umask(0o077)
+    if platform.libc_ver()[0] == "glibc":
+        # With its default of eight heaps a core, memory that one thread has freed is of no use to the next.
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())

@@ -127,7 +127,7 @@ class Workers:
         return outcome
 
     def _manage(self, job: bytes, body: bytes) -> None:
-        """One life of the workers. Each rehearses on a real request, so that no sender waits for its start."""
+        """One life of the workers. Each rehearses a real request, so that no sender waits for its start."""
         recipe = self._recipe()
         if recipe is None:
             self._most = 0

@@ -8,6 +8,7 @@ A plugin is a subclass with a `Config`, named in the entry-point group `spanreel
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
@@ -64,6 +65,8 @@ class Component:
 class Processor(Component, ABC):
     uses_facts: ClassVar[bool] = False
     """Facts are read from spans as they will be stored, so such processors run after all the others."""
+    stateless: ClassVar[bool] = False
+    """Whether another instance with the same config would do exactly the same to any batch."""
 
     @abstractmethod
     def process(self, batch: Batch) -> Batch:
@@ -74,11 +77,8 @@ class Processor(Component, ABC):
         return identity
 
     def replica(self) -> Callable[[Context], "Processor"] | None:
-        """Something picklable that makes an equal processor, so that worker processes can share the load.
-
-        A processor that keeps nothing from one batch to the next can return `partial(type(self), self.config)`.
-        """
-        return None
+        """Something picklable that makes an equal processor, so that worker processes can share the load."""
+        return partial(type(self), self.config) if self.stateless else None
 
 
 class Exporter(Component, ABC):

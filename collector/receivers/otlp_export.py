@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import NamedTuple
 
 from google.rpc import code_pb2
@@ -11,10 +12,11 @@ from spanreel.collector.access import Headers
 from spanreel.collector.failure import unexpected
 from spanreel.collector.http_body import PROJECT_HEADER
 from spanreel.collector.receiver import ReceiverContext
+from spanreel.collector.worker import Decode
 from spanreel.model.access import Caller
 from spanreel.model.batch import DEFAULT_PROJECT, Batch
 from spanreel.model.errors import PartlyRefused, SpanreelError
-from spanreel.model.settings import MIB
+from spanreel.model.settings import MIB, Limits
 from spanreel.proto import otlp
 from spanreel.proto.otlp import Decoded, Encoding, Signal
 from spanreel.proto.otlp_answer import encode_response
@@ -48,6 +50,16 @@ class Request(NamedTuple):
     """Receives the body and holds room for it. It is called only for a sender that may write."""
 
 
+class _Pending(NamedTuple):
+    """A request that has been read, of which nothing is stored until `deliver` is called."""
+
+    spans: int
+    rejected: int
+    message: str
+    projects: frozenset[str]
+    deliver: Callable[[], None]
+
+
 def export(context: ReceiverContext, request: Request) -> bytes:
     """Returns the encoded response once the records are durable. Raises only `SpanreelError`."""
     project_id = request.headers.get(PROJECT_HEADER, "").strip() or None
@@ -57,16 +69,14 @@ def export(context: ReceiverContext, request: Request) -> bytes:
         caller.require("traces:write", project_id)
         known_project = project_id or _only(caller.projects)
         with request.body() as body:
-            with _large_decode if len(body) > _LARGE_BYTES else nullcontext():
-                batch, rejected, message = _decode(context, request, body, caller, project_id)
-            spans = len(batch.spans) + (rejected if request.signal == "traces" else 0)
-            projects = frozenset({record.project_id for record in batch})
-            for each in projects:
+            decoded = _decoded(context, request, body, _decoder(context, request, caller, project_id))
+            rejected, message = decoded.rejected, decoded.message
+            spans = decoded.spans + (rejected if request.signal == "traces" else 0)
+            for each in decoded.projects:
                 caller.require("traces:write", each)
-            known_project = known_project or _only(projects)
+            known_project = known_project or _only(decoded.projects)
             try:
-                if batch:
-                    context.consumer.consume(batch)
+                decoded.deliver()
             except PartlyRefused as refusal:
                 rejected, message = rejected + refusal.spans, f"{message} {refusal}".strip()
     except Exception as error:
@@ -81,18 +91,35 @@ def export(context: ReceiverContext, request: Request) -> bytes:
     return encode_response(request.signal, request.encoding, rejected, message)
 
 
-def _decode(
-    context: ReceiverContext, request: Request, body: bytes, caller: Caller, project_id: str | None
-) -> Decoded:
+def _decoder(context: ReceiverContext, request: Request, caller: Caller, project_id: str | None) -> Decode:
     if request.signal == "metrics":
-        points = otlp.count_metric_points(body, request.encoding, limits=context.limits)
-        notice = "Metrics are not kept: Spanreel stores traces. Set OTEL_METRICS_EXPORTER=none to stop them."
-        return Decoded(Batch(), points, notice if points else "")
-    decode = otlp.decode_traces if request.signal == "traces" else otlp.decode_logs
-    default = _only(caller.projects) or DEFAULT_PROJECT
-    return decode(
-        body, request.encoding, project_id=project_id, default_project=default, limits=context.limits
+        return partial(_decline_metrics, encoding=request.encoding, limits=context.limits)
+    return partial(
+        otlp.decode_traces if request.signal == "traces" else otlp.decode_logs,
+        encoding=request.encoding,
+        project_id=project_id,
+        default_project=_only(caller.projects) or DEFAULT_PROJECT,
+        limits=context.limits,
     )
+
+
+def _decline_metrics(body: bytes, encoding: Encoding, limits: Limits) -> Decoded:
+    points = otlp.count_metric_points(body, encoding, limits=limits)
+    notice = "Metrics are not kept: Spanreel stores traces. Set OTEL_METRICS_EXPORTER=none to stop them."
+    return Decoded(Batch(), points, notice if points else "")
+
+
+def _decoded(context: ReceiverContext, request: Request, body: bytes, decode: Decode) -> _Pending:
+    workers = context.workers if request.signal != "metrics" else None
+    if workers and (done := workers.prepare(decode, body)):
+        return _Pending(
+            done.spans, done.rejected, done.message, done.projects, partial(workers.deliver, done)
+        )
+    with _large_decode if len(body) > _LARGE_BYTES else nullcontext():
+        batch, rejected, message = decode(body)
+    projects = frozenset({record.project_id for record in batch})
+    deliver = partial(context.consumer.consume, batch) if batch else lambda: None
+    return _Pending(len(batch.spans), rejected, message, projects, deliver)
 
 
 def _only(projects: frozenset[str] | None) -> str | None:
