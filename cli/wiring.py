@@ -12,7 +12,10 @@ from spanreel.collector.config import Config
 from spanreel.collector.endpoint import Endpoint
 from spanreel.collector.http_server import HttpServer
 from spanreel.collector.metrics import ServerMeter
+from spanreel.collector.processors.redaction import RedactionProcessor
 from spanreel.model.errors import ConfigError
+from spanreel.model.redactor import Redactor
+from spanreel.replay.engine import ReplayEngine
 from spanreel.service.backend import Backend
 from spanreel.storage.aliases import Aliases
 from spanreel.storage.control import ControlStore
@@ -66,20 +69,30 @@ class Assembly:
                     f"{label} would listen on {endpoint}, beyond this machine, which needs a key. {remedy}"
                 )
 
+    def _redactor(self) -> Redactor:
+        """For what replays store: the rules of the store's own pipeline, else of any, else the defaults."""
+        own = self.collector.store_pipeline().processors if self.collector.store_exporter else []
+        processors = [*own, *self.collector.processors.values()]
+        return next((p.redactor for p in processors if isinstance(p, RedactionProcessor)), None) or Redactor()
+
     def _open(self, stack: ExitStack) -> Backend:
         stack.enter_context(self._folder.owned())
         control = ControlStore(self._folder.path)
         stack.callback(control.close)
         self.collector.start_pipelines(stack)
         store = self.collector.store_exporter
+        policies = store.policies(control) if store else LocalPolicies(control)
+        replays = ReplayEngine(self._config.replay, control, policies, self._redactor(), self._folder.path)
+        stack.callback(replays.close)
         backend = Backend(
             data_dir=self._folder.path,
             config=self._config,
             collector=self.collector,
             meter=self._meter,
             control=control,
-            policies=store.policies(control) if store else LocalPolicies(control),
+            policies=policies,
             aliases=Aliases(control),
+            replays=replays,
         )
         gate = self.collector.gate
         gate.projects_without_content = lambda: {
@@ -116,6 +129,8 @@ class Assembly:
                 backend, {label: e.url(bool(config.tls)) for label, e in self.endpoints().items()}
             )
             self._folder.announce(server.url)
+            # Sends end first, so that their callers get an answer while the listeners drain.
+            stack.callback(backend.replays.close)
             backend.ready = True
             stack.callback(setattr, backend, "ready", False)
             yield server

@@ -8,6 +8,7 @@ from spanreel.collector.config import Config
 from spanreel.collector.metrics import ServerMeter
 from spanreel.collector.processors.cost import CostProcessor
 from spanreel.model.errors import NotFound
+from spanreel.replay.engine import ReplayEngine
 from spanreel.storage.aliases import Aliases
 from spanreel.storage.control import ControlStore
 from spanreel.storage.policies import Policies
@@ -23,6 +24,7 @@ class Backend:
     control: ControlStore
     policies: Policies
     aliases: Aliases
+    replays: ReplayEngine
     ready: bool = False
     """Whether every listener is up."""
 
