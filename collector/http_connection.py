@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from cheroot import server as cheroot
@@ -122,9 +123,18 @@ class _HeaderReader(cheroot.HeaderReader):
 
 
 class _Request(cheroot.HTTPRequest):
-    header_reader = _HeaderReader()
     server: Any
     conn: Any
+
+    def header_reader(self, source: Any, headers: dict[bytes, bytes]) -> None:  # type: ignore[override]
+        """Also keeps the lines as they came, for an application that passes them on."""
+        self.header_lines: list[bytes] = []
+
+        def readline() -> bytes:
+            self.header_lines.append(source.readline())
+            return self.header_lines[-1]
+
+        _HeaderReader()(SimpleNamespace(readline=readline), headers)
 
     def respond(self) -> None:
         if self.conn.is_tls:
@@ -137,7 +147,9 @@ class _Request(cheroot.HTTPRequest):
             self.simple_response("400 Bad Request", "Malformed Content-Length Header.")
             return
         self.rfile = self.body = _Body(self.conn.rfile, None if self.chunked_read else int(length))
-        self.server.gateway(self).respond()
+        gateway = self.server.gateway(self)
+        gateway.env |= {"spanreel.socket": self.conn.wfile.sock, "spanreel.header_lines": self.header_lines}
+        gateway.respond()
         self.conn.wfile.write(b"0\r\n\r\n" if self.chunked_write else b"")
 
     def send_headers(self) -> None:
