@@ -97,10 +97,9 @@ def _read_tool(step: Step, span: Span, events: Sequence[LooseEvent]) -> None:
 
 
 def _read_model_call(step: Step, span: Span, events: Sequence[LooseEvent]) -> None:
-    said = conversation(span, events)
     # Earlier answers and tool results belong to earlier steps. Here they would repeat one change for ever.
-    step.input = _text([message for message in said.input if message.role in ("system", "user")])
-    step.output = _text(said.output)
+    said = conversation(span, events, input_roles=("system", "user"))
+    step.input, step.output = _text(said.input), _text(said.output)
     if step.input is None and step.output is None:
         step.traits = _traits(span.attributes)
 

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from spanreel.model.batch import Artifact, Batch, Span
+from spanreel.model.conventions.identity import NESTED_PERSON, NESTED_SESSION
 from spanreel.model.conventions.plan import PERSON_KEYS, SESSION_KEYS
 from spanreel.model.redactor import Redactor
 from spanreel.proto.trace_v1_request import artifact_request, span_request, trace_request
@@ -27,7 +28,9 @@ Item = tuple[Span | Artifact, msgspec.Raw]
 @cache
 def redactor() -> Redactor:
     # A marker in place of an id would merge people. The server hashes these with its own key.
-    return Redactor(keep=(*SESSION_KEYS, *PERSON_KEYS, "session_key", "person_id"))
+    return Redactor(
+        keep=(*SESSION_KEYS, *PERSON_KEYS, *NESTED_SESSION, *NESTED_PERSON, "session_key", "person_id")
+    )
 
 
 class Delivery:

@@ -146,7 +146,8 @@ class Trace:
 
     def _leave(self, error: BaseException | None) -> None:
         self._root.__exit__(None, error, None)
-        self._described = None
+        # A job that schedules its next run from inside a trace would otherwise keep every earlier one alive.
+        self._described = self._root._outer = None
 
     def _close(self) -> None:
         self._closed = True

@@ -12,7 +12,7 @@ ROOT = Path(__file__).parents[2]
 PROGRAM = """
 import sys
 sys.path.insert(0, sys.argv[1])
-sys.modules.update(dict.fromkeys(["duckdb", "pyarrow", "grpc", "flask", "yaml", "opentelemetry", "genai_prices"]))
+sys.modules.update(dict.fromkeys(["duckdb", "pyarrow", "grpc", "flask", "opentelemetry", "genai_prices"]))
 import spanreel.sdk
 with spanreel.sdk.ReplayClient(sys.argv[2]).trace() as trace:
     trace.span("work").end()

@@ -1,5 +1,7 @@
 import asyncio
+import gc
 import threading
+import weakref
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
 from multiprocessing.pool import ThreadPool
@@ -111,3 +113,20 @@ def test_a_span_that_outlives_its_trace_is_sent_open_and_then_ended(client, coll
     span.end()
     assert collector.spans()["background"].end_ns
     assert "status" not in collector.documents()[-1]
+
+
+def test_a_job_that_reschedules_itself_does_not_keep_its_past_traces(client):
+    def job(left):
+        with client.trace() as trace:
+            traces.append(weakref.ref(trace))
+            if left:
+                jobs.append(threading.Thread(target=job, args=(left - 1,)))
+                jobs[-1].start()
+
+    traces, jobs = [], []
+    job(4)
+    for thread in jobs:
+        thread.join()
+    del jobs[:-1]
+    gc.collect()
+    assert [trace() for trace in traces[:3]] == [None] * 3
