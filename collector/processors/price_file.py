@@ -1,6 +1,7 @@
 """Reads a price file. Those of Agent Loop Guard have the same form."""
 
 import difflib
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,14 +29,14 @@ def read_price_file(path: Path) -> PriceFile:
                 f"expected `models:`, and under it each model's name with its rates, {_EXAMPLE}."
             )
         _refuse_slips(document, ("models", "currency"), "")
-        currency = document.get("currency")
-        if not isinstance(currency, str | None):
+        currency = str(document.get("currency") or "").strip().upper()
+        if not re.fullmatch(r"[A-Z_ -]*", currency):
             raise ConfigError("currency: expected a code such as USD or EUR.")
         rows = (document.get("models") or {}).items()
         tariffs = {str(name): _tariff(row, f"models.{name}") for name, row in rows if row is not None}
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
-    return PriceFile((currency or "").strip().upper() or None, tariffs)
+    return PriceFile(currency or None, tariffs)
 
 
 def _refuse_slips(mapping: dict[Any, Any], known: tuple[str, ...], at: str) -> None:

@@ -89,6 +89,11 @@ def test_depth_is_no_obstacle():
     assert value == GONE
 
 
+def test_text_that_is_escaped_past_belief_is_masked_whole():
+    nested = "\\" + "u005c" * 40 + "n"
+    assert redactor.text(f"{KEY} {nested}") == "[REDACTED:unreadable]"
+
+
 def one_of_each():
     event = Event("e", 1, {"a": "b"}, id="e", body={"a": ["b"]})
     origin = {"resource": Resource({"a": "b"}), "scope": Scope("lib", attributes={"a": "b"})}

@@ -103,6 +103,7 @@ def test_a_missing_rate_is_zero_and_a_free_model_is_priced(cost):
         ),
         (ROW.replace("_micros_per_million", ""), "models.house: unknown key 'input'"),
         (ROW.replace("models", "model"), "Did you mean 'models'"),
+        (ROW + "currency: USD.", "currency: expected a code"),
         (ROW + "Currency: USD", "Did you mean 'currency'"),
         (ROW.replace("1000000", "2.5"), "house.input_micros_per_million: .*write 2500000"),
         (ROW.replace("1000000", "-1"), "0 or more"),
