@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import replace
 
-from spanreel.collector.processors.hash_key import HashKey, load_hash_key
+from spanreel.collector.processors.hash_key import HashKey, keyed_replica, load_hash_key
 from spanreel.collector.processors.matching import Selection, as_text, searcher, selector
 from spanreel.model.batch import Annotation, Batch, Declaration, LooseEvent, Pin, Record, Span
 from spanreel.model.component import Context, Processor
@@ -51,6 +51,8 @@ class AttributesProcessor(Processor):
         hash_key: HashKey | None = None
         """By default the data folder's, which `redaction` uses too."""
 
+    stateless = True
+
     def __init__(self, config: Config, context: Context) -> None:
         super().__init__(config, context)
         if not config.actions:
@@ -81,6 +83,9 @@ class AttributesProcessor(Processor):
                 if self._hiding:
                     self._hide_within(record, shared)
         return batch
+
+    def replica(self) -> Callable[[Context], Processor]:
+        return keyed_replica(self, self._key)
 
     def stored_identity(self, identity: str) -> str:
         return keyed_hash(self._key, identity) if self._hashes_people else identity

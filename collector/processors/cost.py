@@ -3,6 +3,8 @@
 import os
 import threading
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from spanreel.collector.processors.price_file import PriceFile, read_price_file
@@ -23,10 +25,12 @@ class CostProcessor(Processor):
 
     uses_facts = True
 
-    def __init__(self, config: Config, context: Context) -> None:
+    def __init__(self, config: Config, context: Context, loaded: PriceFile | None = None) -> None:
         super().__init__(config, context)
         path = config.pricing_file or os.environ.get(PRICING_VARIABLE)
-        file = read_price_file(Path(path)) if path else PriceFile(BUNDLED_CURRENCY, {})
+        file = self._file = loaded or (
+            read_price_file(Path(path)) if path else PriceFile(BUNDLED_CURRENCY, {})
+        )
         self.currency = file.currency
         """None when a price file names none."""
         self._prices = PriceList(file.tariffs, bundled=self.currency == BUNDLED_CURRENCY)
@@ -34,6 +38,10 @@ class CostProcessor(Processor):
     def start(self) -> None:
         if self.currency == BUNDLED_CURRENCY:
             threading.Thread(target=load_bundled_prices, name="load-prices", daemon=True).start()
+
+    def replica(self) -> Callable[[Context], Processor]:
+        """Carries the prices as they were loaded, since the file may have been edited by now."""
+        return partial(type(self), self.config, loaded=self._file)
 
     def process(self, batch: Batch) -> Batch:
         metered: list[tuple[Facts, int | None]] = [

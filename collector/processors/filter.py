@@ -15,6 +15,8 @@ class FilterProcessor(Processor):
         logs: Selection = field(default_factory=Selection)
         """Log records, and other events that arrive apart from their span."""
 
+    stateless = True
+
     def __init__(self, config: Config, context: Context) -> None:
         super().__init__(config, context)
         if config.spans == config.logs == Selection():

@@ -3,11 +3,15 @@
 import os
 import secrets
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta
+from msgspec.structs import replace
 
+from spanreel.model.component import Context, Processor
 from spanreel.model.errors import ConfigError
 
 KEY_FILE = "hash.key"
@@ -18,7 +22,7 @@ HashKey = Annotated[str, Meta(min_length=16)]
 def load_hash_key(configured: str | None, data_dir: Path) -> bytes:
     """The configured key, else that of the data folder, which is made on first use."""
     if configured:
-        return configured.encode()
+        return configured.encode(errors="surrogateescape")
     path = data_dir / KEY_FILE
     try:
         if not path.exists():
@@ -29,6 +33,11 @@ def load_hash_key(configured: str | None, data_dir: Path) -> bytes:
     if not key:
         raise ConfigError(f"{path} is empty. Restore it, or delete it to hash ids with a new key.")
     return key
+
+
+def keyed_replica(processor: Processor, key: bytes) -> Callable[[Context], Processor]:
+    """Hands the key on as it was loaded, so that workers hash alike whatever becomes of the file."""
+    return partial(type(processor), replace(processor.config, hash_key=key.decode(errors="surrogateescape")))
 
 
 def _create_key(path: Path) -> None:

@@ -1,8 +1,10 @@
 """The `redaction` processor: masks secrets, hashes the ids that hold one, and drops hidden reasoning."""
 
+from collections.abc import Callable
+
 import msgspec
 
-from spanreel.collector.processors.hash_key import HashKey, load_hash_key
+from spanreel.collector.processors.hash_key import HashKey, keyed_replica, load_hash_key
 from spanreel.model.batch import Batch, Declaration, LooseEvent, Record, Span
 from spanreel.model.component import Context, Processor
 from spanreel.model.conventions.plan import PERSON_KEYS, SESSION_KEYS
@@ -26,6 +28,8 @@ class RedactionProcessor(Processor):
         keep_reasoning: bool = False
         hash_key: HashKey | None = None
         """By default a random one in the data folder. Collectors that share a store need the same."""
+
+    stateless = True
 
     def __init__(self, config: Config, context: Context) -> None:
         super().__init__(config, context)
@@ -54,6 +58,9 @@ class RedactionProcessor(Processor):
         for rule, count in self.redactor.batch(batch, self._inspect).items():
             self.context.meter.count("redactions", count, rule=rule)
         return batch
+
+    def replica(self) -> Callable[[Context], Processor]:
+        return keyed_replica(self, self.redactor.hash_key)
 
     def stored_identity(self, identity: str) -> str:
         return self.redactor.identity(identity)

@@ -1,5 +1,6 @@
 """The cost processor and its price file."""
 
+import pickle
 import subprocess
 import sys
 
@@ -115,6 +116,12 @@ def test_a_missing_rate_is_zero_and_a_free_model_is_priced(cost):
 def test_a_slip_stops_the_start_rather_than_change_a_price(cost, text, message):
     with pytest.raises(ConfigError, match=f"prices.yml: .*{message}"):
         cost(text)
+
+
+def test_a_replica_keeps_the_prices_that_were_loaded(cost):
+    processor = cost(ROW)
+    cost(ROW.replace("3000000", "9000000"))
+    assert micros(pickle.loads(pickle.dumps(processor.replica()))(processor.context), "house") == 16
 
 
 def test_the_slow_library_is_not_imported_with_the_processor():

@@ -1,6 +1,7 @@
 """The redaction processor: people who stay apart, reasoning, the key, and real captures."""
 
 import json
+import pickle
 import stat
 from collections import Counter
 
@@ -116,6 +117,14 @@ def test_the_key_is_private_and_lasts_and_can_be_shared(tmp_path):
     key_file.write_text("")
     with pytest.raises(ConfigError, match=r"hash\.key is empty"):
         hashed("a")
+
+
+def test_a_replica_hashes_alike_even_if_the_key_file_is_gone(tmp_path):
+    processor = started(tmp_path)
+    (tmp_path / "hash.key").unlink()
+    replica = pickle.loads(pickle.dumps(processor.replica()))(processor.context)
+    replica.start()
+    assert replica.stored_identity(KEY) == processor.stored_identity(KEY)
 
 
 @pytest.mark.parametrize("keep", [False, True])
