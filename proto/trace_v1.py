@@ -11,6 +11,7 @@ from msgspec import structs
 from spanreel.model.batch import DEFAULT_PROJECT, GENERATED_ROOT_ID, Batch, Declaration, LooseEvent, Pin
 from spanreel.model.declared import merge_declarations
 from spanreel.model.errors import BadInput
+from spanreel.model.tree import time_range
 from spanreel.proto.trace_v1_records import (
     DECLARED_TEXT,
     RunRecords,
@@ -154,7 +155,8 @@ class _ExportedRun(RunRecords):
         derived |= {name.replace("_ns", "_at") for name in derived}
         declared = structs.replace(run, **dict.fromkeys(derived)) if run.native else WireRun()
         self._shown = self.declaration(declared, native=run.native, imported=True, copy_of=run.copy_of)
-        self.clock_ns = self._shown.start_ns or now_ns
+        self._start_ns = read_time(run.start_ns, run.start_at, "start_ns", "start_at")
+        self.clock_ns = self._start_ns or now_ns
         if run.pinned:
             self.batch.pins.append(Pin(self.project_id, run_id, True))
 
@@ -192,6 +194,9 @@ class _ExportedRun(RunRecords):
             _apply_edits(self._shown, batch.declarations)
         else:
             batch.declarations.append(self._shown)
+        if not any(time_range(batch)) and not any(one.start_ns or one.end_ns for one in batch.declarations):
+            # Its only time was that of its arrival, which would now be the import's.
+            batch.declarations[-1].start_ns = self._start_ns or None
         return batch
 
 

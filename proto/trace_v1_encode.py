@@ -6,7 +6,16 @@ from typing import Any
 
 import msgspec
 
-from spanreel.model.batch import Annotation, Artifact, Batch, Declaration, Link, LooseEvent, Span
+from spanreel.model.batch import (
+    GENERATED_ROOT_ID,
+    Annotation,
+    Artifact,
+    Batch,
+    Declaration,
+    Link,
+    LooseEvent,
+    Span,
+)
 from spanreel.model.facts import to_micros
 from spanreel.model.run import Call, Run
 from spanreel.model.tree import walk, with_generated_root
@@ -222,6 +231,11 @@ def _exported_run(run: Run, records: Batch, now_ns: int) -> Document:
 def _sections(run: Run, records: Batch) -> Iterator[tuple[str, Iterator[Document]]]:
     # The sort is stable, so a parent stays ahead of a child that starts with it.
     spans = sorted((span for span, _ in walk(with_generated_root(records).spans)), key=attrgetter("start_ns"))
+    if spans and spans[0].id == GENERATED_ROOT_ID and not spans[0].start_ns:
+        # The records state no time, so the run's is that of its arrival.
+        root = spans[0]
+        end_ns = None if root.end_ns is None else run.start_ns + root.end_ns
+        spans[0] = msgspec.structs.replace(root, start_ns=run.start_ns, end_ns=end_ns)
     calls = {call.span_id: call for call in run.calls}
     yield "span", (span_document(span, calls.get(span.id)) for span in spans)
     events = [document for span in spans if span.events for document in span_event_documents(span)]

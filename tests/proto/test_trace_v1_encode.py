@@ -226,3 +226,10 @@ def test_a_run_in_a_list_is_shortened_and_shows_its_status_now():
     assert (listed["user_text"], listed["response_text"]) == ("x" * 199 + "…", "y" * 200)
     assert (listed["status"], listed["end_ns"]) == ("incomplete", None)
     assert (run_document(run, NOW)["status"], run_document(run, NOW)["user_text"]) == ("running", "x" * 500)
+
+
+def test_a_run_that_states_no_time_keeps_that_of_its_arrival():
+    records = native({"status": "ok"})
+    document = bundle(replace(summarize(records), start_ns=NOW - 7, end_ns=NOW - 7), records, NOW)
+    assert [(span["start_ns"], span["end_ns"]) for span in document["spans"]] == [(NOW - 7, NOW - 7)]
+    assert summarize(imported(document)).start_ns == NOW - 7
