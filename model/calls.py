@@ -1,7 +1,6 @@
 """Counts each model call and tool call of a run once, however many spans report it."""
 
 from bisect import bisect_left
-from operator import attrgetter
 
 from spanreel.model.batch import Span
 from spanreel.model.facts import Usage
@@ -47,14 +46,14 @@ def _plainly_distinct(model_spans: list[Span]) -> bool:
     """The usual case: calls of one library, one after another, each with a response id of its own."""
     ids, emitter, free_at = set(), model_spans[0].facts.emitter if model_spans else None, -1
     for span in model_spans:
-        facts = span.facts
-        if span.start_ns <= free_at or facts.emitter != emitter or facts.response_id in ids:
-            return False
-        if span.end_ns is None:
+        facts, end = span.facts, span.end_ns
+        if end is None or not free_at < span.start_ns <= end or facts.emitter != emitter:
             return False
         if facts.response_id:
+            if facts.response_id in ids:
+                return False
             ids.add(facts.response_id)
-        free_at = end_of(span)
+        free_at = end
     return True
 
 
@@ -116,6 +115,9 @@ def _is_unnamed_twin(span: Span, call: Reports) -> bool:
     ours, theirs = span.facts, first.facts
     if span.start_ns > end_of(first) or any(other.facts.emitter == ours.emitter for other in call[:8]):
         return False
+    if ours.response_id and theirs.response_id and ours.response_id[:3] == theirs.response_id[:3]:
+        # Both ids are the provider's and they differ. An id that a framework made up says nothing.
+        return False
     if ours.usage and theirs.usage:
         return (ours.usage.input, ours.usage.output) == (theirs.usage.input, theirs.usage.output)
     models = {model.rpartition("/")[2] for model in (ours.request_model, theirs.request_model) if model}
@@ -127,12 +129,11 @@ def count_usage(calls: list[Reports], totals: list[Span], by_id: dict[str, Span]
 
     `totals` are spans whose usage is a sum, as an agent's is. One counts only if nothing below it has usage.
     """
-    counted = [_as_call(reports[0]) if len(reports) == 1 else _merge(reports) for reports in calls]
-    silent = [
-        reports[0]
-        for reports, call in zip(calls, counted, strict=True)
-        if not (call.input_tokens or call.output_tokens or any(map(has_failed, reports)))
-    ]
+    counted, silent = [], []
+    for reports in calls:
+        counted.append(call := _as_call(reports[0]) if len(reports) == 1 else _merge(reports))
+        if not (call.input_tokens or call.output_tokens or any(map(has_failed, reports))):
+            silent.append(reports[0])
     if totals and (standing := _standing_totals(calls, totals, by_id)):
         for span in sorted(standing.values(), key=start_order):
             counted.append(call := _as_call(span))
@@ -246,10 +247,12 @@ def tool_uses(tool_calls: list[Span]) -> list[ToolUse]:
     uses: dict[str, ToolUse] = {}
     for span in tool_calls:
         name = span.facts.tool_name or span.name
-        use = uses.get(name) or uses.setdefault(name, ToolUse(name, 0, 0))
-        use.calls += 1
-        use.failures += has_failed(span)
-    return sorted(uses.values(), key=attrgetter("name"))
+        if name in uses:
+            uses[name].calls += 1
+            uses[name].failures += has_failed(span)
+        else:
+            uses[name] = ToolUse(name, 1, int(has_failed(span)))
+    return [uses[name] for name in sorted(uses)]
 
 
 def counted_once(calls: list[Call]) -> list[Call]:

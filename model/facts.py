@@ -43,6 +43,11 @@ class Prompt(Struct, gc=False, omit_defaults=True):
     cut_at: int = 0
     """The length at which the sender cut the input off. It will have cut other attributes there too."""
 
+    @property
+    def user_messages(self) -> int:
+        """Zero if the newest is a tool's result, which ReAct agents feed back in a message from the user."""
+        return 0 if self.text and self.text.startswith("Observation:") else self.earlier + 1
+
 
 class Reply(Struct, gc=False, omit_defaults=True):
     """The text parts of a span's answer."""
@@ -108,12 +113,16 @@ class Facts(Struct, gc=False, omit_defaults=True):
     reported_failure: bool = False
     """An attribute says that the span failed, although its status does not."""
     evidence: Evidence | None = None
+    event_evidence: list[tuple[Evidence, int]] = []
+    """From the events of a span that wraps others, with their times, since the run may have gone on after."""
     tool_digest: int | None = None
     """Equal for tool calls with the same arguments and result. None when the span records neither."""
     speaker: str | None = None
     """The role of the one input message that a loose event holds."""
     prompt: Prompt | None = None
     reply: Reply | None = None
+    user_messages: int = 0
+    """That of a model call's prompt, where the prompt itself is not worth keeping."""
     content_withheld: bool = False
     """The project's policy stripped this record's content before it was stored."""
 
@@ -139,8 +148,10 @@ SAFE_FACTS = (
     "paused",
     "reported_failure",
     "evidence",
+    "event_evidence",
     "tool_digest",
     "speaker",
+    "user_messages",
     "content_withheld",
 )
 """The facts that hold no content. Withholding keeps only these."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from spanreel.model.batch import Batch, Span
 from spanreel.model.facts import ENDING_TAGS, EXPLICIT_RANK, TAG_RANKS, Evidence
 from spanreel.model.run import FailureEvidence
-from spanreel.model.tree import end_of, has_failed
+from spanreel.model.tree import end_of, has_failed, is_work
 
 LOOP_LENGTH = 5
 
@@ -34,11 +34,13 @@ def pick_tag(
     findings = [
         _Finding(span.facts.evidence, end_of(span), span) for span in records.spans if span.facts.evidence
     ]
+    for span in records.spans:
+        findings += (_Finding(evidence, time_ns, span) for evidence, time_ns in span.facts.event_evidence)
     for loose in records.events:
         if loose.facts.evidence:
-            span = by_id.get(loose.span_id or "")
-            time_ns = max(loose.event.time_ns, end_of(span) if span else 0)
-            findings.append(_Finding(loose.facts.evidence, time_ns, span))
+            owner = by_id.get(loose.span_id or "")
+            time_ns = end_of(owner) if owner and is_work(owner) else loose.event.time_ns
+            findings.append(_Finding(loose.facts.evidence, time_ns, owner))
     if len(tool_calls) >= LOOP_LENGTH:
         findings += _loops(tool_calls)
     if declared:
@@ -55,15 +57,21 @@ def pick_tag(
         lasting = ending
     if not lasting:
         return None
-    evidence, _, span = min(lasting, key=_precedence)
-    return evidence.tag, FailureEvidence(evidence.rule, *((span.id, span.name) if span else ()))
+    evidence, _, source = min(lasting, key=_precedence)
+    return evidence.tag, FailureEvidence(evidence.rule, *((source.id, source.name) if source else ()))
 
 
 def _precedence(finding: _Finding) -> tuple[int, bool, int, str, str, str]:
     """An error is repeated on each ancestor, so of equal findings the first work to end is the source."""
     evidence, time_ns, span = finding
-    is_work = span is not None and span.facts.role in ("llm", "tool")
-    return evidence.rank, not is_work, time_ns, span.id if span else "", evidence.tag, evidence.rule
+    return (
+        evidence.rank,
+        not (span and is_work(span)),
+        time_ns,
+        span.id if span else "",
+        evidence.tag,
+        evidence.rule,
+    )
 
 
 def _loops(tool_calls: list[Span]) -> list[_Finding]:

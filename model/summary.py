@@ -2,14 +2,24 @@
 
 from hashlib import sha256
 
+from msgspec.structs import astuple
+
 from spanreel.model.batch import GENERATED_ROOT_ID, Batch, Declaration, Span
 from spanreel.model.calls import count_usage, distinct_tool_calls, group_model_calls, tool_uses
 from spanreel.model.declared import TOKEN_FIELDS, merge_declarations, reconcile
-from spanreel.model.facts import Facts
-from spanreel.model.failure import pick_tag
+from spanreel.model.facts import UNFAILED_SPAN_STATUSES, Facts
+from spanreel.model.failure import LOOP_LENGTH, pick_tag
 from spanreel.model.joining import join_events
 from spanreel.model.run import Call, FailureEvidence, Run
-from spanreel.model.tree import end_of, find_roots, has_failed, start_order, time_range, with_generated_root
+from spanreel.model.tree import (
+    end_of,
+    find_roots,
+    has_failed,
+    is_work,
+    start_order,
+    time_range,
+    with_generated_root,
+)
 from spanreel.model.words import find_words
 
 _DECLARED_AS_IS = (
@@ -43,11 +53,11 @@ def summarize(records: Batch) -> Run:
     spans = join_events(records.spans, records.events) if records.events else records.spans
     spans = sorted(spans, key=start_order)
     by_id: dict[str, Span] = {}
-    model_spans, tool_spans, totals = [], [], []
+    model_spans, tool_spans, totals, described = [], [], [], []
+    any_evidence = any_unusual_status = False
     for span in spans:
         by_id[span.id] = span
         facts = span.facts
-        run.event_count += facts.event_count
         if facts.role == "llm":
             model_spans.append(span)
         else:
@@ -55,17 +65,26 @@ def summarize(records: Batch) -> Run:
                 tool_spans.append(span)
             if facts.usage:
                 totals.append(span)
+        described.append(facts)
+        if facts.event_count:
+            run.event_count += facts.event_count
+        if facts.evidence or facts.event_evidence:
+            any_evidence = True
+        if span.status not in UNFAILED_SPAN_STATUSES or facts.reported_failure:
+            any_unusual_status = True
     roots = find_roots(spans, by_id, native=bool(declared and declared.native))
     if records.events:
+        # An event that stands for a call belongs to no run of its own, and is no root.
         roots = [span for span in roots if span.run_id]
     run.generated_root = GENERATED_ROOT_ID in by_id
     run.name = (roots or spans)[0].name if spans else ""
 
-    declared_facts = [declaration.facts for declaration in reversed(records.declarations)]
-    loose = (
-        sorted(records.events, key=lambda loose: (loose.event.time_ns, loose.id)) if records.events else ()
-    )
-    _describe(run, declared_facts + [record.facts for record in (*roots, *spans, *loose)])
+    declared_facts = [declaration.facts for declaration in records.declarations] if declared else []
+    if roots and roots[0] is not spans[0]:
+        described.insert(0, roots[0].facts)
+    if records.events:
+        described += (e.facts for e in sorted(records.events, key=lambda e: (e.event.time_ns, e.id)))
+    _describe(run, declared_facts[::-1] + described)
 
     calls, wrappers = group_model_calls(model_spans, by_id)
     run.calls, run.unmetered_calls = count_usage(calls, totals + wrappers, by_id)
@@ -73,7 +92,7 @@ def summarize(records: Batch) -> Run:
     run.tool_calls, run.tools = len(tool_calls), tool_uses(tool_calls)
     run.model = _main_model(run.calls)
     work = model_spans + tool_spans
-    run.status = _status(roots, work, declared)
+    run.status = "error" if any_unusual_status and _ended_badly(roots, work) else _progress(roots, declared)
     if declared:
         _apply(declared, run)
         reconcile(run.calls, declared, records.declarations)
@@ -83,11 +102,11 @@ def summarize(records: Batch) -> Run:
 
     if run.failure_tag:
         run.failure_evidence = FailureEvidence("declared")
-    else:
+    elif any_evidence or declared or records.events or len(tool_calls) >= LOOP_LENGTH:
         evidence = declared.facts.evidence if declared else None
         if tag := pick_tag(records, by_id, work, tool_calls, failed=run.failed, declared=evidence):
             run.failure_tag, run.failure_evidence = tag
-    find_words(run, declared_facts[::-1], roots, model_spans, calls, by_id)
+    find_words(run, declared_facts, roots, model_spans, calls, by_id)
     if records.annotations:
         run.labels = sorted({annotation.label for annotation in records.annotations if annotation.label})
     if records.pins:
@@ -122,6 +141,9 @@ def _describe(run: Run, all_facts: list[Facts]) -> None:
 
 def _main_model(calls: list[Call]) -> str | None:
     """The model that did most of the answering."""
+    models = {call.model for call in calls}
+    if len(models) == 1:
+        return models.pop()
     weights: dict[str, int] = {}
     for call in calls:
         if call.model:
@@ -130,19 +152,21 @@ def _main_model(calls: list[Call]) -> str | None:
     return max(weights, key=weights.__getitem__, default=None)
 
 
-def _status(roots: list[Span], work: list[Span], declared: Declaration | None) -> str:
+def _ended_badly(roots: list[Span], work: list[Span]) -> bool:
     # Model and tool spans without a parent are roots too, but an agent can recover from one of several.
-    if any(
-        has_failed(span) and (len(roots) == 1 or span.facts.role not in ("llm", "tool")) for span in roots
-    ):
-        return "error"
-    if failed := [span for span in work if has_failed(span)]:
-        last = max((end_of(span), span.start_ns) for span in work)
-        if any((end_of(span), span.start_ns) == last for span in failed):
-            return "error"
+    if any(has_failed(span) and (len(roots) == 1 or not is_work(span)) for span in roots):
+        return True
+    last = max(((end_of(span), span.start_ns) for span in work), default=None)
+    return any(has_failed(span) and (end_of(span), span.start_ns) == last for span in work)
+
+
+def _progress(roots: list[Span], declared: Declaration | None) -> str:
     if declared and declared.end_ns:
         return "ok"
-    return "ok" if roots and all(span.end_ns is not None for span in roots) else "running"
+    for span in roots:
+        if span.end_ns is None:
+            return "running"
+    return "ok" if roots else "running"
 
 
 def _apply(declared: Declaration, run: Run) -> None:
@@ -159,15 +183,18 @@ def _apply(declared: Declaration, run: Run) -> None:
 
 
 def _add_up(run: Run) -> None:
-    for call in run.calls:
-        run.llm_calls += call.llm_calls
-        run.input_tokens += call.input_tokens
-        run.output_tokens += call.output_tokens
-        run.cache_read_tokens += call.cache_read_tokens
-        run.cache_write_tokens += call.cache_write_tokens
-        run.reasoning_tokens += call.reasoning_tokens
-        run.cost_picos += call.cost_picos
-        run.unpriced_calls += call.unpriced_calls
+    if run.calls:
+        # The columns of `Call`, from `llm_calls` on.
+        (
+            run.llm_calls,
+            run.input_tokens,
+            run.output_tokens,
+            run.cache_read_tokens,
+            run.cache_write_tokens,
+            run.reasoning_tokens,
+            run.cost_picos,
+            run.unpriced_calls,
+        ) = map(sum, list(zip(*map(astuple, run.calls), strict=True))[4:])
     run.total_tokens = run.total_tokens or run.input_tokens + run.output_tokens
     run.duration_ms = run.duration_ms or (run.end_ns - run.start_ns) // 1_000_000
     if run.task_id and not run.task_fingerprint:

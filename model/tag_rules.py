@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from spanreel.model.batch import Event, Span
 from spanreel.model.conventions.convention import name_of, parse_object
 from spanreel.model.conventions.faults import error_messages, error_types, texts_in
-from spanreel.model.facts import EXPLICIT_RANK, TAG_RANKS, UNFAILED_SPAN_STATUSES, Evidence
+from spanreel.model.facts import ENDING_TAGS, EXPLICIT_RANK, TAG_RANKS, UNFAILED_SPAN_STATUSES, Evidence
 from spanreel.model.tree import has_failed
 from spanreel.model.values import Attributes, Value
 
@@ -98,6 +98,7 @@ TRIGGER_KEYS = frozenset(
         *_OUTCOME_KEYS,
         *_FAILURE_COUNT_KEYS,
         "passed",
+        "error.type",
     )
 )
 """A healthy span with no event and none of these attributes holds no evidence."""
@@ -108,18 +109,19 @@ def _evidence(tag: str, rule: str) -> Evidence:
 
 
 def span_evidence(span: Span) -> Iterator[Evidence]:
+    """What the span itself shows, apart from its events. The exception that ended it is part of it."""
     failed = has_failed(span)
     yield from _structure(span.name, span.attributes, failed=failed)
     if span.name in ("loop.detected", "loop_detected"):
         yield _evidence("loop", "loop_event")
-    for event in span.events:
-        yield from event_evidence(event)
     if not failed:
+        if not span.facts.paused:
+            yield from _type_evidence(list(texts_in(span.attributes, ("error.type",))))
         return
     if tag := _STATUSES.get(span.status):
         yield _evidence(tag, f"status_{span.status}")
     # A type says what happened, whereas a message may mention anything.
-    by_type = list(_matching(_ERROR_TYPES, error_types(span), "error_type"))
+    by_type = list(_type_evidence(error_types(span)))
     yield from by_type or _matching(_ERROR_MESSAGES, error_messages(span), "error_message")
     yield (
         _evidence("tool_error", "failed_tool")
@@ -132,6 +134,9 @@ def event_evidence(event: Event) -> Iterator[Evidence]:
     name, attributes = event.name[:200], event.attributes
     if name.startswith("gen_ai."):
         return
+    if name == "exception":
+        thrown = _type_evidence(list(texts_in(attributes, ("exception.type", "type"))))
+        yield from (evidence for evidence in thrown if evidence.tag not in ENDING_TAGS)
     yield from _structure(name, attributes, failed=event.severity == "error")
     for tag, pattern in _NAMES.items():
         if pattern.search(name):
@@ -144,6 +149,10 @@ def status_evidence(status: str | None, attributes: Attributes) -> Evidence | No
     if status and status not in UNFAILED_SPAN_STATUSES:
         found.append(_evidence(_STATUSES.get(status, "error"), "declared_status"))
     return min(found, key=lambda evidence: evidence.rank, default=None)
+
+
+def _type_evidence(types: list[str]) -> Iterator[Evidence]:
+    return _matching(_ERROR_TYPES, types, "error_type")
 
 
 def _matching(patterns: dict[str, re.Pattern[str]], texts: list[str], rule: str) -> Iterator[Evidence]:

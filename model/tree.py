@@ -16,6 +16,10 @@ def has_failed(span: Span) -> bool:
     return (span.status not in UNFAILED_SPAN_STATUSES or facts.reported_failure) and not facts.paused
 
 
+def is_work(span: Span) -> bool:
+    return span.facts.role in ("llm", "tool")
+
+
 def end_of(span: Span) -> int:
     """When a span finished, or started if it has no sound end."""
     end = span.end_ns
@@ -24,7 +28,7 @@ def end_of(span: Span) -> int:
 
 def start_order(span: Span) -> tuple[int, int, str]:
     """Of two spans that start together, the longer one is likely to contain the other."""
-    return span.start_ns, -end_of(span), span.id
+    return span.start_ns, -(span.end_ns or 0), span.id
 
 
 def find_roots(spans: list[Span], by_id: dict[str, Span], *, native: bool) -> list[Span]:
@@ -41,12 +45,18 @@ def find_roots(spans: list[Span], by_id: dict[str, Span], *, native: bool) -> li
 
 def time_range(records: Batch) -> tuple[int, int]:
     """The first and last time in a run's spans, or else in its other records. Zero is no time."""
-    times = [span.start_ns for span in records.spans]
-    times += [span.end_ns for span in records.spans if span.end_ns and span.end_ns > span.start_ns]
-    if not times:
+    first, last = MAX_TIME_NS, 0
+    for span in records.spans:
+        start, end = span.start_ns, span.end_ns or 0
+        if start < first and (start or end):
+            first = min(first, start or end)
+        if end > last or start > last:
+            last = end if end > start else start
+    if not records.spans:
         times = [loose.event.time_ns for loose in records.events]
         times = times or [artifact.created_ns for artifact in records.artifacts]
-    return min(filter(None, times), default=0), max(times, default=0)
+        first, last = min(filter(None, times), default=0), max(times, default=0)
+    return min(first, last), last
 
 
 def with_generated_root(records: Batch) -> Batch:

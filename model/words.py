@@ -22,7 +22,7 @@ def find_words(
     """Fills a run's texts and `wording`. Its status, session and person must be known."""
     first = _first_prompted(model_spans, by_id)
     root = roots[0] if roots else None
-    run.wording.bare = bool(model_spans) and all(span.facts.role == "llm" for span in roots)
+    run.wording.bare = bool(model_spans) and (root is None or root.facts.role == "llm")
     source = _find_user_text(run, root, first, by_id)
     for facts in declared:
         if facts.prompt and facts.prompt.text is not None:
@@ -34,7 +34,7 @@ def find_words(
         run.wording.user_flaw = "truncated"
 
     last, rivals = _last_replying(model_spans, calls)
-    if source and first and last and _moves_on(first.facts.prompt, last.facts.prompt):
+    if source and first and last and _moves_on(first.facts, last.facts):
         # Below the span that took the user's message, later ones are the framework's own.
         run.wording.several_turns = all(span is not source for span in ancestors(last, by_id))
     if run.failed:
@@ -50,8 +50,16 @@ def find_words(
 
 def _first_prompted(model_spans: list[Span], by_id: dict[str, Span]) -> Span | None:
     """The first model call that records its input. What a tool asks a model is not the user's."""
-    in_tool = Nearest(by_id, lambda span: span.facts.role == "tool")
-    return next((span for span in model_spans if span.facts.prompt and not in_tool.above(span)), None)
+    in_tool = None
+    for span in model_spans:
+        if span.facts.prompt:
+            parent = by_id.get(span.parent_id or "")
+            if parent is None or (parent.parent_id is None and parent.facts.role != "tool"):
+                return span
+            in_tool = in_tool or Nearest(by_id, lambda span: span.facts.role == "tool")
+            if in_tool.above(span) is None:
+                return span
+    return None
 
 
 def _find_user_text(run: Run, root: Span | None, first: Span | None, by_id: dict[str, Span]) -> Span | None:
@@ -69,7 +77,7 @@ def _find_user_text(run: Run, root: Span | None, first: Span | None, by_id: dict
     wording, source = run.wording, None
     for span in line:
         prompt = span.facts.prompt
-        if prompt is None:
+        if prompt is None or (span.facts.role == "llm" and span is not first):
             continue
         text = prompt.text
         if span is not first and not _was_sent(text, sent):
@@ -117,13 +125,10 @@ def contains(message: str, words: str) -> bool:
     return re.search(f"(?<![A-Za-z0-9]){words}(?![A-Za-z0-9])", message) is not None
 
 
-def _moves_on(first: Prompt | None, last: Prompt | None) -> bool:
-    if first is None or last is None or last.earlier <= first.earlier:
-        return False
-    # ReAct agents feed tool results back as user messages that begin with this word.
-    if (last.text or "").startswith("Observation:"):
-        return False
-    return first.text in last.history or len(last.history) < last.earlier - first.earlier
+def _moves_on(first: Facts, last: Facts) -> bool:
+    """Whether the last model call was shown more user messages than the first."""
+    shown = last.user_messages or (last.prompt.user_messages if last.prompt else 0)
+    return first.prompt is not None and shown > first.prompt.earlier + 1
 
 
 def _last_replying(model_spans: list[Span], calls: list[Reports]) -> tuple[Span | None, bool]:
@@ -131,14 +136,24 @@ def _last_replying(model_spans: list[Span], calls: list[Reports]) -> tuple[Span 
     replying = [span for span in model_spans if span.facts.reply]
     if not replying:
         return None, False
-    last = replying[0] if len(replying) == 1 else max(replying, key=lambda span: (end_of(span), span.id))
+    last, rivals = _last_of(replying)
     end = end_of(last)
     for reports in calls:
         # A later call whose reply was not recorded has the last word. An embedding has none to record.
-        later = reports[0].start_ns >= last.start_ns and end_of(reports[0]) > end
+        later = reports[0].start_ns >= last.start_ns and reports[0] is not last and end_of(reports[0]) > end
         if later and not any(span is last or _is_embedding(span) for span in reports):
             return None, False
-    return last, any(end_of(span) == end and span.facts.reply != last.facts.reply for span in replying)
+    return last, rivals
+
+
+def _last_of(replying: list[Span]) -> tuple[Span, bool]:
+    """The last to finish, and whether another with a different reply finished at the same instant."""
+    if len(replying) == 1:
+        return replying[0], False
+    last = max(replying, key=lambda span: (end_of(span), span.id))
+    return last, any(
+        end_of(span) == end_of(last) and span.facts.reply != last.facts.reply for span in replying
+    )
 
 
 def _is_embedding(span: Span) -> bool:
@@ -149,7 +164,8 @@ def _is_embedding(span: Span) -> bool:
 def _find_response(
     run: Run, roots: list[Span], last: Span | None, rivals: bool, by_id: dict[str, Span]
 ) -> None:
-    answering = [span for span in roots if span.facts.role != "llm" and _answers(span)]
+    outer = [span for span in roots if span.facts.role != "llm"]
+    answering = [span for span in outer if _answers(span)]
     if not answering and last is not None and _answers(last):
         answering = [last]
     elif not answering:
@@ -161,16 +177,14 @@ def _find_response(
     if not answering:
         reply = last.facts.reply if last else None
         run.wording.awaits_tools = bool(reply and reply.calls_tools)
-        flaws = [span.facts.reply.flaw for span in (last, *roots) if span and span.facts.reply]
+        flaws = [span.facts.reply.flaw for span in (last, *outer) if span and span.facts.reply]
         run.wording.response_flaw = next(filter(None, flaws), None)
         run.wording.response_uncaptured = reply is None and run.llm_calls > 0
         return
-    span = max(answering, key=lambda span: (end_of(span), span.id))
+    span, tied = _last_of(answering)
     if span.facts.reply is not None:
         _set_response(run, span.facts.reply, span.id)
-    run.wording.rival_responses |= rivals or any(
-        end_of(other) == end_of(span) and other.facts.reply != span.facts.reply for other in answering
-    )
+    run.wording.rival_responses |= rivals or tied
 
 
 def _answers(span: Span) -> bool:

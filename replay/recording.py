@@ -113,7 +113,8 @@ def _stops(groups: list[list[Run]], max_turns: int, people: dict[str, int], now_
     if len(people) > 1:
         yield (
             "person_mismatch",
-            f"Turn {sorted(people.values())[1]} names a second person. If both ids are one person's, add an alias.",
+            f"Turn {sorted(people.values())[1]} names a second person. "
+            "If both ids are one person's, add an alias.",
         )
 
 

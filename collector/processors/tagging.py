@@ -17,7 +17,7 @@ from spanreel.model.errors import ConfigError
 from spanreel.model.facts import UNFAILED_SPAN_STATUSES, USER_RULE_RANK, Evidence
 from spanreel.model.settings import Settings
 from spanreel.model.tag_rules import TRIGGER_KEYS, event_evidence, span_evidence, status_evidence
-from spanreel.model.tree import has_failed
+from spanreel.model.tree import has_failed, is_work
 
 Tag = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][\w.:-]{0,63}$")]
 
@@ -112,6 +112,7 @@ def _compile(pattern: str, where: str) -> re.Pattern[str]:
 class TaggingProcessor(Processor):
     Config = TaggingConfig
     uses_facts = True
+    stateless = True
 
     def __init__(self, config: TaggingConfig, context: Context) -> None:
         super().__init__(config, context)
@@ -125,9 +126,11 @@ class TaggingProcessor(Processor):
             if facts.role == "tool":
                 facts.tool_digest = _tool_digest(span)
             healthy = span.status in UNFAILED_SPAN_STATUSES and not facts.reported_failure
-            if rules or not healthy or span.events or not is_plain(span.attributes) or "loop" in span.name:
+            if rules or not healthy or not is_plain(span.attributes) or "loop" in span.name:
                 mine = (rule.evidence for rule in rules if rule.matches_span(span))
                 facts.evidence = _best(facts.evidence, mine, span_evidence(span))
+            if span.events:
+                _read_events(span)
         for loose in batch.events:
             mine = (rule.evidence for rule in rules if rule.matches_event(loose.event))
             loose.facts.evidence = _best(loose.facts.evidence, mine, event_evidence(loose.event))
@@ -142,6 +145,19 @@ def _best(earlier: Evidence | None, *found: Iterator[Evidence]) -> Evidence | No
     for more in found:
         candidates += more
     return min(candidates, key=lambda evidence: evidence.rank, default=None)
+
+
+def _read_events(span: Span) -> None:
+    failed = has_failed(span)
+    latest: dict[Evidence, int] = {}
+    for event in span.events:
+        if not (failed and event.name == "exception"):
+            for evidence in event_evidence(event):
+                latest[evidence] = max(event.time_ns, latest.get(evidence, 0))
+    if is_work(span):
+        span.facts.evidence = _best(span.facts.evidence, iter(latest))
+    else:
+        span.facts.event_evidence = list(latest.items())
 
 
 def _tool_digest(span: Span) -> int | None:

@@ -49,6 +49,8 @@ def _said(texts: list[str], *, form_is_plain: bool = False, attached: bool = Fal
 
 def user_words(raw: Value) -> Prompt | None:
     """What a message with the role `user` says, or None if it only carries tool results."""
+    if type(raw) is dict and len(raw) == 2 and type(text := raw.get("content")) is str and text:
+        return _said([text])
     parts = read_message(raw).parts
     texts = [part.text for part in parts if part.kind == "text"]
     if not texts and any(part.kind == "tool_result" for part in parts):
@@ -66,32 +68,20 @@ def _from_messages(messages: list[Value]) -> Prompt:
     newest = None
     continues = False
     for raw in messages:
-        role = raw.get("role") if type(raw) is dict else None
-        if role != "user" and role != "assistant":
-            role = role_of(raw)
+        role = role_of(raw)
         if role == "tool":
             continues = True
         elif role == "user":
-            words = _only_text(raw) or user_words(raw)
+            words = user_words(raw)
             continues = words is None
             if words is not None:
                 newest = words
-                said.append(words if isinstance(words, str) else words.text or "")
+                said.append(words.text or "")
     if newest is None:
         return Prompt(flaw="no_text", continues=continues)
-    prompt = _said([newest]) if isinstance(newest, str) else newest
     said.pop()
-    prompt.history, prompt.earlier, prompt.continues = recent_history(said), len(said), continues
-    return prompt
-
-
-def _only_text(raw: Value) -> str | None:
-    """A shortcut for the commonest message: one text part in the current GenAI shape."""
-    try:
-        [part] = raw["parts"]
-        return part["content"] if part["type"] == "text" and type(part["content"]) is str else None
-    except (LookupError, TypeError, ValueError):
-        return None
+    newest.history, newest.earlier, newest.continues = recent_history(said), len(said), continues
+    return newest
 
 
 def _from_arguments(value: Value) -> Prompt | None:
@@ -155,8 +145,6 @@ def _replied(texts: list[str], *, calls_tools: bool = False) -> Reply:
 
 def _from_answers(messages: list[Value], *, of_model: bool) -> Reply | None:
     """A model's messages are rival candidates or the items of one answer. An agent's end with its answer."""
-    if len(messages) == 1 and (text := _only_text(messages[0])) and role_of(messages[0]) == "assistant":
-        return _replied([text])
     replies = []
     for raw in messages if of_model else messages[-1:]:
         message = read_message(raw)

@@ -18,7 +18,7 @@ NESTED_SESSION = (
     "chat_id",
 )
 NESTED_PERSON = ("user_id", "userId", "langfuse_user_id")
-_NOBODY = frozenset(("None", "null", "undefined"))
+_NOBODY = frozenset(("", "None", "null", "undefined"))
 """What a missing id looks like once a sender has turned it into text."""
 
 
@@ -31,8 +31,8 @@ def persons(attributes: Attributes, plan: Plan, configured: Keys) -> Iterator[Ra
     return _ids(attributes, configured, plan.person, plan.metadata, NESTED_PERSON, len(PERSON_KEYS))
 
 
-def is_id(value: Value) -> bool:
-    return type(value) is str and value != "" and value not in _NOBODY
+def id_of(value: Value) -> str | None:
+    return (None if value in _NOBODY else value) if type(value) is str else name_of(value)
 
 
 def _ids(
@@ -48,7 +48,7 @@ def _ids(
     for key in metadata:
         fields = parse_object(attributes[key])
         found += [(fields[name], rank) for rank, name in enumerate(nested, nested_rank) if name in fields]
-    return ((name, rank) for value, rank in found if (name := name_of(value)) and is_id(name))
+    return ((name, rank) for value, rank in found if (name := id_of(value)))
 
 
 def _at_path(attributes: Attributes, path: str) -> Value:

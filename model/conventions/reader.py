@@ -1,12 +1,10 @@
 """Reads the facts of every record in a batch, by whichever conventions it follows."""
 
-from collections.abc import Sequence
+from collections import defaultdict
 
 from spanreel.model.batch import (
-    PARENT_IS_REMOTE,
     Batch,
     Declaration,
-    Event,
     LooseEvent,
     Resource,
     RunKey,
@@ -19,16 +17,19 @@ from spanreel.model.conventions.exchange import read_prompt, read_reply, user_wo
 from spanreel.model.conventions.faults import is_pause
 from spanreel.model.conventions.genai import OPERATIONS
 from spanreel.model.conventions.genai_events import CHOICE, message_in, speaker_of
+from spanreel.model.conventions.identity import id_of
 from spanreel.model.conventions.native import SPAN_ROLES
 from spanreel.model.conventions.plan import Plan, plan_for
+from spanreel.model.conventions.span_words import read_model_calls, read_outer_span
 from spanreel.model.conventions.usage import MAX_TOKENS, make_usage, token_count
 from spanreel.model.facts import UNFAILED_SPAN_STATUSES, Facts, Role
 from spanreel.model.settings import ConventionSettings
-from spanreel.model.tree import end_of, start_order
 from spanreel.model.values import Attributes
 
 _CLIENT = 3
-_NOT_PROVIDERS = frozenset(("strands-agents", "gcp.vertex.agent", "langchain", "Langchain", "crewai"))
+_DOUBTFUL_PROVIDERS = frozenset(
+    ("strands-agents", "gcp.vertex.agent", "langchain", "langgraph", "crewai", "gemini")
+)
 _RESOURCE_RANK = 1000
 """A resource describes a whole process, so any span's own word is better."""
 
@@ -43,22 +44,36 @@ class FactReader:
 
     def read(self, batch: Batch) -> None:
         """Replaces the facts of every span, loose event and declaration."""
-        model_spans: _Siblings = {}
+        model_spans: _Siblings = defaultdict(dict)
         resource, of_resource = None, None
         for span in batch.spans:
-            plan = plan_for(span.scope.name, span.attributes)
-            facts = span.facts = self._read_span(span, plan)
+            attributes, scope = span.attributes, span.scope.name
+            plan = plan_for(scope, attributes)
+            facts = span.facts = self._read_attributes(attributes, plan, span)
+            if span.events:
+                facts.event_count = len(span.events)
+            if (
+                span.status not in UNFAILED_SPAN_STATUSES
+                or facts.reported_failure
+                or "error.type" in attributes
+            ):
+                _read_failure(span)
             if span.resource is not resource:
                 resource, of_resource = span.resource, self._read_resource(span.resource)
             if of_resource is not None:
                 _inherit(facts, of_resource)
+            if facts.role == "tool":
+                facts.emitter = scope or None
+                facts.tool_name = facts.tool_name or span.name.removeprefix("execute_tool ")
+                continue
+            facts.tool_name = None
             if facts.role == "llm":
-                model_spans.setdefault((span.project_id, span.run_id, span.parent_id), {})[span.id] = (
-                    span,
-                    plan,
-                )
+                facts.emitter = scope or None
+                model_spans[span.project_id, span.run_id, span.parent_id][span.id] = span, plan
+            elif plan.inputs or plan.outputs or span.events:
+                read_outer_span(span, plan)
         for siblings in model_spans.values():
-            _read_first_and_last(list(siblings.values()))
+            read_model_calls(list(siblings.values()))
         for loose in batch.events:
             loose.facts = self._read_event(loose)
         if batch.declarations:
@@ -96,17 +111,17 @@ class FactReader:
                 value = attributes[key]
                 if value := value if type(value) is int and 0 <= value <= MAX_TOKENS else token_count(value):
                     counts[place] = value
-            facts.usage = make_usage(counts, input_excludes_cache=plan.input_excludes_cache)
+            facts.usage = make_usage(counts, plan.input_excludes_cache)
         if plan.metadata or self._configured:
             self._read_identity(facts, attributes, plan)
         else:
             # The same as `_read_identity` gives, at a fraction of its cost.
             for key, rank in plan.session:
-                if identity.is_id(value := attributes[key]) or identity.is_id(value := name_of(value)):
+                if value := id_of(attributes[key]):
                     facts.session_key, facts.session_rank = value, rank
                     break
             for key, rank in plan.person:
-                if identity.is_id(value := attributes[key]) or identity.is_id(value := name_of(value)):
+                if value := id_of(attributes[key]):
                     facts.person_id, facts.person_rank = value, rank
                     break
         for key in plan.turn_number:
@@ -120,10 +135,13 @@ class FactReader:
         else:
             facts.role = _implied_role(facts, span, has_kind=bool(plan.kinds))
         if facts.role == "llm":
-            facts.request_model = facts.request_model or name_of(attributes.get("model"))
+            if not facts.request_model:
+                facts.request_model = name_of(attributes.get("model"))
+            if plan.not_calls and span and span.name.endswith(plan.not_calls) and not facts.usage:
+                facts.role = "other"
         for refine in plan.refine:
             refine(facts, attributes)
-        if facts.provider and (facts.provider in _NOT_PROVIDERS or "/" in (facts.request_model or "")):
+        if facts.provider in _DOUBTFUL_PROVIDERS:
             facts.provider = _true_provider(facts)
         return facts
 
@@ -136,29 +154,6 @@ class FactReader:
     def _read_resource(self, resource: Resource) -> Facts | None:
         facts = self._read_attributes(resource.attributes, plan_for("", resource.attributes))
         return facts if facts.session_key or facts.person_id or facts.task_id else None
-
-    def _read_span(self, span: Span, plan: Plan) -> Facts:
-        attributes = span.attributes
-        facts = self._read_attributes(attributes, plan, span)
-        if plan.not_calls and span.name.endswith(plan.not_calls) and not facts.usage:
-            facts.role = "other"
-        role = facts.role
-        if span.events:
-            facts.event_count = len(span.events)
-        if span.status == "unset" and attributes.get("error.type"):
-            facts.reported_failure = True
-        if span.status not in UNFAILED_SPAN_STATUSES or facts.reported_failure:
-            facts.paused = is_pause(span)
-        if role == "tool":
-            facts.emitter = span.scope.name or None
-            facts.tool_name = facts.tool_name or span.name.removeprefix("execute_tool ")
-            return facts
-        facts.tool_name = None
-        if role == "llm":
-            facts.emitter = span.scope.name or None
-        elif plan.inputs or plan.outputs or span.events:
-            _read_outer_span(span, facts, plan)
-        return facts
 
     def _read_event(self, loose: LooseEvent) -> Facts:
         event = loose.event
@@ -218,12 +213,17 @@ def _implied_role(facts: Facts, span: Span | None, *, has_kind: bool) -> Role:
 
 
 def _true_provider(facts: Facts) -> str | None:
-    """Frameworks put their own name, or a default, where the provider's belongs."""
+    """Frameworks put their own name where the provider's belongs, and ADK says `gemini` for any model."""
     routed, _, model = (facts.request_model or "").partition("/")
-    defaulted = facts.provider == "gemini" and "gemini" not in model
-    if facts.provider in _NOT_PROVIDERS or defaulted:
-        return routed if model and routed != "models" else None
-    return facts.provider
+    if facts.provider == "gemini" and (not model or "gemini" in model):
+        return facts.provider
+    return routed if model and routed != "models" else None
+
+
+def _read_failure(span: Span) -> None:
+    if span.status == "unset" and span.attributes.get("error.type"):
+        span.facts.reported_failure = True
+    span.facts.paused = is_pause(span)
 
 
 def _inherit(facts: Facts, of_resource: Facts) -> None:
@@ -237,47 +237,3 @@ def _inherit(facts: Facts, of_resource: Facts) -> None:
     if of_resource.person_id and (not facts.person_id or rank(of_resource.person_rank) < facts.person_rank):
         facts.person_id, facts.person_rank = of_resource.person_id, rank(of_resource.person_rank)
     facts.task_id = facts.task_id or of_resource.task_id
-
-
-def _read_outer_span(span: Span, facts: Facts, plan: Plan) -> None:
-    """Any span above the first model call may hold the user's words. Only a root or an agent answers."""
-    outermost = facts.role == "agent" or span.parent_id is None or bool(span.flags & PARENT_IS_REMOTE)
-    events: Sequence[Event] = span.events if outermost else ()
-    dropped = span.dropped_attributes
-    facts.prompt = read_prompt(contents("inputs", plan, span.attributes, events, dropped), of_model=False)
-    if not outermost:
-        if facts.prompt:
-            facts.prompt.history = []
-    elif not span.scope.name.startswith("strands"):
-        # Strands adds a newline to the answer on its agent span, so the model's is the exact one.
-        facts.reply = read_reply(contents("outputs", plan, span.attributes, events, dropped), of_model=False)
-
-
-def _read_first_and_last(siblings: list[tuple[Span, Plan]]) -> None:
-    """Reads the messages of only those model calls under one parent that could be the run's first or last.
-
-    The others repeat the same history. Skipping them changes no summary, however the run is split up.
-    """
-    if len(siblings) > 1:
-        siblings.sort(key=lambda pair: start_order(pair[0]))
-    for span, plan in siblings:
-        _read_model_prompt(span, plan)
-        if span.facts.prompt:
-            break
-    if len(siblings) > 1:
-        siblings.sort(key=lambda pair: end_of(pair[0]))
-    last_end = None
-    for span, plan in reversed(siblings):
-        if last_end is not None and end_of(span) < last_end:
-            break
-        found = contents("outputs", plan, span.attributes, span.events, span.dropped_attributes)
-        span.facts.reply = read_reply(found, of_model=True)
-        if span.facts.reply:
-            last_end = end_of(span)
-            if not span.facts.prompt:
-                _read_model_prompt(span, plan)
-
-
-def _read_model_prompt(span: Span, plan: Plan) -> None:
-    found = contents("inputs", plan, span.attributes, span.events, span.dropped_attributes)
-    span.facts.prompt = read_prompt(found, of_model=True)

@@ -3,9 +3,7 @@
 One scanner reads JSON, cut-off JSON and Python reprs alike, so it never has to parse and write them again.
 """
 
-import ast
 import re
-import warnings
 from dataclasses import dataclass, field
 
 import msgspec
@@ -55,7 +53,7 @@ _WORDS = rf"""{_QUOTE}\d*(?:[^\d"'\\]|\\+[nrtu]|{_QUOTE}[^,}})\]"'\\])"""
 REASONING_HINT = "|".join(
     (
         rf"(?:type|kind|role){_IS}{_QUOTE}(?:{_TYPES})",
-        rf"(?:{'|'.join(_HOLDERS)}){_IS}(?:{_WORDS}|\[?\{{)",
+        rf"(?:{'|'.join(_HOLDERS)}){_IS}(?:{_WORDS}|[\[{{][^\]}}])",
         rf"(?:{'|'.join(_MESSAGE_FIELDS)}){_IS}{_WORDS}",
         rf"thought{_IS}[Tt]rue",
         rf"{_CLASSES}\(",
@@ -64,7 +62,9 @@ REASONING_HINT = "|".join(
 """Finds what may be hidden reasoning in a record's JSON, however often it was escaped. RE2 accepts it."""
 
 _HINT = re.compile(REASONING_HINT.replace(r"\\*", r"\\{0,64}+").replace(r"\d*", r"\d*+"))
-_IS_TYPE = re.compile(_TYPES).match
+_IS_TYPE = re.compile(
+    rf"(?:{_TYPES})(?:[._-](?:text|delta|summary|encrypted|content|part|start|end)[\w.]*)?"
+).fullmatch
 _IS_CLASS = re.compile(_CLASSES).fullmatch
 _FLAT_KEY = re.compile(
     rf"(?:^|\.)(?:{'|'.join(_HOLDERS)})(?:\.|$)"
@@ -159,15 +159,14 @@ def _drop_from_literal(literal: str, escaping: int) -> str:
 
 
 def _unquote(literal: str) -> str | None:
-    for whole in (literal, literal + literal[0]):
-        if isinstance(text := parse_json(whole), str):
-            return text
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                return str(ast.literal_eval(whole)).encode(errors="replace").decode()
-        except (ValueError, SyntaxError):
-            continue
-    return None
+    """The text of a JSON or Python string, which may have been cut off."""
+    if isinstance(text := parse_json(literal) or parse_json(literal + '"'), str):
+        return text
+    escaped = literal[1:].removesuffix(literal[0]).encode("latin-1", "backslashreplace")
+    try:
+        return escaped.decode("unicode_escape").encode(errors="replace").decode()
+    except UnicodeDecodeError:
+        return None
 
 
 def _scan(text: str) -> list[tuple[int, int, bool]]:
@@ -198,7 +197,7 @@ def _scan(text: str) -> list[tuple[int, int, bool]]:
             elif key in _MESSAGE_FIELDS:
                 bracket.fields.append(len(strings))
             elif key in _TYPE_KEYS:
-                bracket.is_reasoning |= bool(_IS_TYPE(string, 1))
+                bracket.is_reasoning |= bool(_IS_TYPE(string[1:-1]))
                 bracket.is_message |= key == "role"
             strings.append((token.start(), token.end(), key or bracket.key))
         elif opens or sign:

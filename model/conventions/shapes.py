@@ -208,8 +208,9 @@ def _tool_part(kind: PartKind, raw: dict[str, Value]) -> Part:
         text = as_text(first_of(raw, _ARGUMENTS))
     else:
         result = first_of(raw, _RESULTS)
-        typed = isinstance(result, dict) and result.keys() == {"type", "value"}
-        text = _flat_text(result["value"] if typed else result)
+        if isinstance(result, dict) and result.keys() == {"type", "value"}:
+            result = result["value"]
+        text = _flat_text(result)
     return Part(kind, text, _name_in(raw, _TOOL_NAMES), _name_in(raw, _CALL_IDS))
 
 

@@ -27,6 +27,9 @@ _OBJECT_KEYS = (
 )
 """A usage object's names for input, output, cache reads, cache writes, reasoning and the total."""
 
+_PLACES = {key: place for place, keys in enumerate(_OBJECT_KEYS) for key in keys}
+
+_USAGE_MARKS = ('"usage":', "'usage':", " usage=", '"token_usage": {"c')
 _DETAIL = re.compile(
     r"""(cached_tokens|cache_read_input_tokens|cache_write_tokens|cache_creation_input_tokens|reasoning_tokens)"""
     r"""(?:['"]: ?|=)(\d{1,12})\b"""
@@ -43,7 +46,7 @@ def token_count(value: Value) -> int:
     return int(value) if type(value) in (int, float) and 0 <= value <= MAX_TOKENS else 0
 
 
-def make_usage(counts: list[int], *, input_excludes_cache: bool = False) -> Usage | None:
+def make_usage(counts: list[int], input_excludes_cache: bool = False) -> Usage | None:
     """Takes counts in the order of `_OBJECT_KEYS`. The emitter decides first, then the total, then size."""
     input_, output, cache_read, cache_write, reasoning, total = counts
     if cached := cache_read + cache_write:
@@ -58,14 +61,11 @@ def make_usage(counts: list[int], *, input_excludes_cache: bool = False) -> Usag
 
 def usage_in_object(usage: Attributes, *, exclusive: bool = False) -> Usage | None:
     """Reads a provider's own usage object. In an `exclusive` one no count includes another."""
-    flat = {
-        key: value
-        for details in usage.values()
-        if isinstance(details, dict)
-        for key, value in details.items()
-    }
-    flat |= {key: value for key, value in usage.items() if not isinstance(value, dict)}
-    counts = [next(filter(None, (token_count(flat.get(key)) for key in keys)), 0) for keys in _OBJECT_KEYS]
+    counts = [0, 0, 0, 0, 0, 0]
+    for key, value in usage.items():
+        for name, count in value.items() if isinstance(value, dict) else ((key, value),):
+            if count and name in _PLACES:
+                counts[_PLACES[name]] = counts[_PLACES[name]] or token_count(count)
     if exclusive and counts[5] != counts[0] + counts[1]:
         counts[5] = sum(counts[:5])
         return make_usage(counts, input_excludes_cache=True)
@@ -78,7 +78,7 @@ def add_details(facts: Facts, response: Value) -> None:
     if usage is None or not isinstance(response, str):
         return
     # Starting at the last usage object keeps the words of the reply out of it.
-    start = max(response.rfind(mark) for mark in ('"usage":', "'usage':", " usage=", '"token_usage": {"c'))
+    start = max(map(response.rfind, _USAGE_MARKS))
     if start < 0 and not response.startswith("{'"):
         return
     found = {name: int(count) for name, count in _DETAIL.findall(response, max(start, 0))}
