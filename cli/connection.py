@@ -3,18 +3,19 @@
 import functools
 import json
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
-from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+from wsgiref.types import WSGIApplication
 
 import click
 import httpx2
 
 from spanreel.cli.data_folder import DataFolder, FolderInUse
+from spanreel.cli.in_process import InProcess
 from spanreel.model.errors import BadInput, ConfigError, NotFound, SpanreelError, TryAgain
 
 _TIMEOUT = httpx2.Timeout(10, read=3600, write=600)
@@ -91,7 +92,7 @@ class Api:
 
 def segment(text: str) -> str:
     """An id as one segment of a path."""
-    return quote(text, safe="", errors="replace")
+    return "%2E" * len(text) if text in (".", "..") else quote(text, safe="", errors="replace")
 
 
 def _error_of(response: httpx2.Response) -> ApiError:
@@ -130,7 +131,7 @@ class Target:
                 return self._remote(owner.url)
             try:
                 app = stack.enter_context(self._opened(folder, create))
-                return httpx2.Client(base_url="http://localhost/api/v1", transport=_InProcess(app))
+                return httpx2.Client(base_url="http://localhost/api/v1", transport=InProcess(app))
             except FolderInUse:
                 # A server is starting, or another command is about to finish.
                 if time.monotonic() > deadline:
@@ -168,20 +169,6 @@ class Target:
             )
         with assembly.in_process() as app:
             yield app
-
-
-class _InProcess(httpx2.BaseTransport):
-    """Calls the application with the path as it was written, as a real server does."""
-
-    def __init__(self, app: WSGIApplication) -> None:
-        self._app = app
-
-    def handle_request(self, request: httpx2.Request) -> httpx2.Response:
-        def with_raw_path(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-            environ |= {"REQUEST_URI": request.url.raw_path.decode(), "wsgi.input_terminated": True}
-            return self._app(environ, start_response)
-
-        return httpx2.WSGITransport(with_raw_path).handle_request(request)
 
 
 def target_options(command: Callable[..., None]) -> Callable[..., None]:

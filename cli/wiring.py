@@ -17,6 +17,7 @@ from spanreel.model.errors import ConfigError
 from spanreel.model.redactor import Redactor
 from spanreel.replay.engine import ReplayEngine
 from spanreel.service.backend import Backend
+from spanreel.service.imports import undo_unfinished
 from spanreel.storage.aliases import Aliases
 from spanreel.storage.control import ControlStore
 from spanreel.storage.policies import LocalPolicies
@@ -102,6 +103,7 @@ class Assembly:
         if store and len(self.collector.exporters) > 1:
             gate.erased = store.store.erased
         self._meter.gauge("inflight_bytes", lambda: self.collector.admission.held_bytes)
+        undo_unfinished(backend)
         return backend
 
     @contextmanager

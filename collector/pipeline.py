@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -44,10 +45,11 @@ class Pipeline:
     def rederive(self, batch: Batch) -> None:
         """Replaces the facts of stored records, in place."""
         # What was read from content that was never stored can't be read again, but can be priced again.
-        stripped = [(span, span.facts) for span in batch.spans if span.facts.content_withheld]
+        read: list[Any] = [*batch.spans, *batch.events, *batch.declarations]
+        stripped = [(record, record.facts) for record in read if record.facts.content_withheld]
         self._reader.read(batch)
-        for span, facts in stripped:
-            span.facts = facts
+        for record, facts in stripped:
+            record.facts = facts
         self.enrich(batch)
 
     def stored_identity(self, identity: str) -> str:

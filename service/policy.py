@@ -12,7 +12,9 @@ def content_policy(backend: Backend, caller: Caller, project_id: str) -> Content
 
 def set_content_policy(backend: Backend, caller: Caller, project_id: str, policy: ContentPolicy) -> None:
     caller.require("admin", project_id)
-    backend.policies.set(project_id, policy)
+    # A project id that matches a redaction rule is stored as a hash, and the policy must hold there too.
+    for stored_id in backend.stored_identities(project_id):
+        backend.policies.set(stored_id, policy)
 
 
 def add_alias(backend: Backend, caller: Caller, project_id: str, person_id: str, alias: str) -> list[str]:

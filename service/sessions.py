@@ -18,11 +18,11 @@ _EVERY_RUN = Page(limit=2**62, descending=False)
 
 class Sessions:
     def __init__(self, backend: Backend, caller: Caller) -> None:
-        self._store = backend.store
+        self._store, self._replays = backend.store, backend.replays
         self._disclosure = Disclosure(backend, caller)
 
     def runs_of(self, session_key: str, project_id: str | None = None) -> list[Run]:
-        """The session's runs, oldest first and not yet disclosed. Imported copies are none of them."""
+        """The session's runs, oldest first and not yet disclosed. Copies and replays of it are left out."""
         where = RunFilter(
             sessions=(session_key,), is_copy=False, projects=(project_id,) if project_id else None
         )
@@ -34,7 +34,7 @@ class Sessions:
             raise Conflict(
                 f"That session key exists in several projects: {listed}. Name one with project_id."
             )
-        return runs
+        return self._replays.without_caused(runs)
 
     def get(self, session_key: str, project_id: str | None = None) -> Session:
         return self.disclosed(self.runs_of(session_key, project_id))
@@ -52,13 +52,17 @@ class Sessions:
             sessions=tuple({head.session_key for head in shown}),
             is_copy=False,
         )
+        listed = self._store.find(members, _EVERY_RUN)[0]
+        own = {run.key for run in self._replays.without_caused(listed)}
         runs = defaultdict(list)
-        for run in self._store.find(members, _EVERY_RUN)[0]:
+        for run in listed:
             runs[run.project_id, run.session_key].append(run)
         last = shown[-1]
         position = Position(last.last_start_ns, last.session_key, last.project_id)
         found = [runs[head.project_id, head.session_key] for head in shown]
-        return [runs for runs in found if runs], position if len(heads) > limit else None
+        return [[run for run in runs if run.key in own] or runs for runs in found if runs], position if len(
+            heads
+        ) > limit else None
 
     def disclosed(self, runs: list[Run]) -> Session:
         """Turns are told apart by their words, so the words are taken out afterwards."""

@@ -4,7 +4,7 @@ import importlib
 import pkgutil
 from collections.abc import Iterable
 from urllib.parse import quote, unquote, urlsplit
-from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+from wsgiref.types import StartResponse, WSGIEnvironment
 
 from flask import Flask
 from werkzeug.routing import BaseConverter
@@ -23,7 +23,7 @@ class _Segment(BaseConverter):
         return quote(str(value), safe="")
 
 
-def create_app(backend: Backend, cookie_secret: bytes) -> WSGIApplication:
+def create_app(backend: Backend, cookie_secret: bytes) -> Flask:
     """Every module of `api` and `pages` that has a `blueprint` is served."""
     app = Flask(__name__)
     app.extensions["spanreel"] = backend
@@ -38,7 +38,7 @@ def create_app(backend: Backend, cookie_secret: bytes) -> WSGIApplication:
                 app.register_blueprint(module.blueprint)
     public = urlsplit(backend.config.webui.public_url or "")
     prefix = public.path.rstrip("/")
-    receivers = backend.collector.web_routes()
+    receivers, views = backend.collector.web_routes(), app.wsgi_app
 
     def application(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         # Routing sees the path as it was sent, since a decoded one can't tell a slash from `%2F`.
@@ -48,6 +48,7 @@ def create_app(backend: Backend, cookie_secret: bytes) -> WSGIApplication:
         environ["SCRIPT_NAME"], environ["PATH_INFO"] = prefix, path
         if public.netloc:
             environ["wsgi.url_scheme"], environ["HTTP_HOST"] = public.scheme, public.netloc
-        return receivers.get(path, app)(environ, start_response)
+        return receivers.get(path, views)(environ, start_response)
 
-    return application
+    app.wsgi_app = application  # type: ignore[method-assign,assignment]
+    return app

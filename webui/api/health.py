@@ -3,9 +3,9 @@
 from flask import Blueprint, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from spanreel.model.errors import TryAgain
+from spanreel.model.errors import Forbidden, TryAgain
 from spanreel.webui.exchange import json_response
-from spanreel.webui.guard import backend, public, requires
+from spanreel.webui.guard import backend, caller, public, requires
 
 blueprint = Blueprint("health", __name__)
 
@@ -21,4 +21,6 @@ def healthz() -> Response:
 @blueprint.get("/metrics")
 @requires("agents:read")
 def metrics() -> Response:
+    if caller().projects is not None:
+        raise Forbidden("Metrics cover every project. Use a key that has no `projects`.")
     return Response(backend().meter.exposition(), content_type=CONTENT_TYPE_LATEST)
