@@ -37,7 +37,7 @@ class Collector:
         """Checks the whole config and opens nothing."""
         self.config, self.access = config, access
         self.admission = Admission(config.limits.max_inflight_bytes)
-        self.gate = Gate(config.conventions)
+        self.gate = Gate()
         self._workers: dict[Pipeline, Workers] = {}
         self._unused: list[str] = []
         shared: dict[str, Any] = {"limits": config.limits, "conventions": config.conventions, "meter": meter}

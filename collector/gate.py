@@ -3,15 +3,13 @@
 from collections.abc import Callable, Collection
 
 from spanreel.model.batch import Batch, RunKey
-from spanreel.model.settings import ConventionSettings
 from spanreel.model.withholding import withhold
 
 
 class Gate:
     """It lets everything through until the stores are open and have been connected to it."""
 
-    def __init__(self, conventions: ConventionSettings) -> None:
-        self._identities = conventions.session_attributes + conventions.person_attributes
+    def __init__(self) -> None:
         self.projects_without_content: Callable[[], Collection[str]] = tuple
         self.erased: Callable[[Collection[RunKey]], set[RunKey]] | None = None
 
@@ -23,6 +21,6 @@ class Gate:
         if not stripped:
             return batch
         kept = batch.without(stripped)
-        for record in withhold(batch.without(batch.run_keys() - stripped), self._identities):
+        for record in withhold(batch.without(batch.run_keys() - stripped)):
             kept.add(record)
         return kept

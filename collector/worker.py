@@ -72,7 +72,7 @@ def _exactly(channel: socket.socket, size: int) -> bytes:
 
 def _serve(channel: socket.socket) -> None:
     recipe: Recipe = pickle.loads(receive(channel))
-    tally, gate = _Tally(), Gate(recipe.context.conventions)
+    tally, gate = _Tally(), Gate()
     processors = [make(replace(recipe.context, meter=tally)) for make in recipe.processors]
     for processor in processors:
         processor.start()
