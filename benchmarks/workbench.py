@@ -1,0 +1,80 @@
+"""Import, export, the SDK and replay."""
+
+import json
+import subprocess
+import time
+from contextlib import closing
+
+from benchmarks import bodies, senders, servers
+from benchmarks.report import heading, row
+from benchmarks.traffic import Shape
+from spanreel.sdk import ReplayClient
+
+
+def _seconds(*arguments: object) -> float:
+    began = time.perf_counter()
+    subprocess.run([servers.SPANREEL, *map(str, arguments)], check=True, capture_output=True)
+    return time.perf_counter() - began
+
+
+def files() -> None:
+    heading("Import and export, through the command")
+    spans = 204_800
+    with servers.scratch() as folder, servers.spanreel() as server:
+        with (folder / "otlp.jsonl").open("wb") as file:
+            file.writelines(body + b"\n" for body in bodies.otlp_json(Shape(), spans))
+        took = _seconds("replay", "import", folder / "otlp.jsonl", "--url", server.url)
+        row(f"Import of {spans:,} spans of OTLP/JSON lines", spans / took, "spans/s")
+        row("The server's peak memory meanwhile", server.peak_memory_mb(), "MB")
+        senders.send_all(server, "grpc", bodies.one_run(20_000, b"\x01" * 16), 2)
+        for kind in ("json", "jsonl", "otel"):
+            output = folder / f"run.{kind}"
+            took = _seconds(
+                "replay", "export", "01" * 16, "--format", kind, "--output", output, "--url", server.url
+            )
+            row(f"Export of a run of 20,000 spans as {kind}", 20_000 / took, "spans/s")
+            row("Its import", 20_000 / _seconds("replay", "import", output, "--url", server.url), "spans/s")
+
+
+def sdk() -> None:
+    heading("SDK")
+    with servers.spanreel() as server, ReplayClient(server.url).trace(task_id="benchmark") as trace:
+        began = time.perf_counter()
+        for number in range(20_000):
+            with trace.span("tool.call", tool_name="read_file", path=f"src/{number}.py"):
+                pass
+        row("A span, in the user's code", (time.perf_counter() - began) / 20_000 * 1e6, "µs")
+
+
+def replay(server: servers.Server) -> None:
+    """The demo's agent answers at once, so the whole time is counted as Spanreel's."""
+    from opentelemetry.trace import NoOpTracer
+
+    from spanreel.cli.demo_a2a import a2a_agent
+    from spanreel.collector.endpoint import Endpoint
+    from spanreel.collector.http_server import HttpServer
+    from spanreel.model.settings import Limits
+
+    agent = a2a_agent("agent", NoOpTracer(), lambda: None, regressed=False)
+    target = HttpServer(agent, Endpoint("127.0.0.1", 0), purpose="", setting="", tls=None, limits=Limits())
+    target.start()
+    project, seconds = f"replay-{time.time_ns()}", []
+    with closing(target), closing(senders.Client(server)) as client:
+        for number in range(1, 4):
+            turn = {"session_key": "s", "person_id": "p", "number": number, "user_text": f"Question {number}"}
+            with ReplayClient(server.url).turn(project_id=project, **turn) as recording:
+                recording.respond("Answer")
+        client.call(f"/api/v1/projects/{project}/content-policy", {"export": True}, method="PUT")
+        asset = {"project_id": project, "name": "a", "url": target.endpoint.url(), "outbound_enabled": True}
+        path = f"/api/v1/assets/{client.json('/api/v1/assets', asset)['id']}/session-replays"
+        start = {
+            "scope": {"project_id": project},
+            "session_key": "s",
+            "confirm_real_person_content_export": True,
+        }
+        for _ in range(3):
+            began = time.perf_counter()
+            if json.loads(client.call(path, start))["status"] != "COMPLETED":
+                raise RuntimeError("The replay did not complete.")
+            seconds.append(time.perf_counter() - began)
+    row("A replay of three turns, per turn", sorted(seconds)[1] / 3 * 1000, "ms")
