@@ -11,7 +11,7 @@ from spanreel.model.errors import BadInput, LimitExceeded
 
 _READ_CHARACTERS = 2**20
 _LONGEST_TOKEN = 16
-"""An error this close to the end of the buffer may be a word or an escape whose rest has not been read."""
+"""This close to the end of the buffer, a number, a word or an escape may go on in what is not read yet."""
 
 # Files that were joined with `cat` have byte order marks between their values.
 _space = re.compile(rb"(?:[ \t\n]+|\xef\xbb\xbf)*").match
@@ -96,22 +96,24 @@ class JsonStream:
         return _invalid(self.line, f"expecting {expected}") if self.peek() else _cut_off(self.line)
 
     def _length(self) -> int | None:
-        """Of the next value, or None if the buffer ends within it."""
+        """Of the next value, or None if the buffer may end within it."""
         try:
-            try:
-                length = len(_skip(memoryview(self._buffer)[self._at :]))
-            except msgspec.DecodeError as error:
-                # msgspec skips a value ten times as fast as `json` does, but tells its end only this way.
-                if found := _value_end(str(error)):
-                    length = int(found[1]) - 1
-                elif "truncated" in str(error):
-                    return None
-                else:
-                    return self._lenient_length()
+            length = self._strict_length()
         except RecursionError:
             raise LimitExceeded(f"Line {self.line}: a value is nested too deeply. Flatten it.") from None
-        # A number that reaches the end of the buffer may go on.
-        return length if self._ended or self._at + length < len(self._buffer) else None
+        is_sure = length and (self._ended or self._at + length + _LONGEST_TOKEN < len(self._buffer))
+        return length if is_sure else None
+
+    def _strict_length(self) -> int | None:
+        """msgspec skips a value ten times as fast as `json` does, but tells its end only in an error."""
+        try:
+            return len(_skip(memoryview(self._buffer)[self._at :]))
+        except msgspec.DecodeError as error:
+            if found := _value_end(str(error)):
+                return int(found[1]) - 1
+            if "truncated" in str(error) and not self._ended:
+                return None
+        return self._lenient_length()
 
     def _lenient_length(self) -> int | None:
         """`json` takes NaN and half a surrogate pair, as `parse_json` does, and explains errors better."""
@@ -120,7 +122,7 @@ class JsonStream:
         try:
             return _skip_leniently(rest)[1]
         except json.JSONDecodeError as error:
-            near_the_end = error.pos > len(rest) - _LONGEST_TOKEN and not self._ended
+            near_the_end = error.pos >= len(rest) - (0 if self._ended else _LONGEST_TOKEN)
             if near_the_end or error.msg.startswith("Unterminated"):
                 return None
             cause = error.msg.removesuffix(" at")

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from spanreel.model.batch import GENERATED_ROOT_ID, Batch
+from spanreel.model.batch import Batch
 from spanreel.model.errors import BadInput, LimitExceeded
 from spanreel.model.settings import Limits
 from spanreel.proto import otlp, trace_v1
@@ -201,7 +201,7 @@ class TraceFile:
             if decoded.rejected:
                 cause = decoded.message.replace("was not kept", "is bad").replace("were not kept", "are bad")
                 raise BadInput(f"{cause} Correct that, or remove them.")
-            yield _without_generated_roots(decoded.batch), "records"
+            yield decoded.batch, "records"
         if "logs" in signals:
             decoded = otlp.decode_logs_document(document, project_id=self._project_id, limits=self._limits)
             self._skipped.log_records += decoded.rejected
@@ -233,16 +233,6 @@ def _is_nested_trace(document: dict[str, Any]) -> bool:
     if "trace_id" in document and isinstance(document.get("spans"), list):
         return True
     return document.keys() <= _TRACE_FIELDS and any(name in document for name in _TELLING_FIELDS)
-
-
-def _without_generated_roots(batch: Batch) -> Batch:
-    """An export shows them to other tools. Here they are made on reading, and never stored."""
-    kept = [span for span in batch.spans if span.id != GENERATED_ROOT_ID]
-    for span in kept:
-        if span.parent_id == GENERATED_ROOT_ID:
-            span.parent_id = None
-    batch.spans = kept
-    return batch
 
 
 @contextmanager

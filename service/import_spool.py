@@ -1,158 +1,115 @@
-"""Holds what an import has read, ready to be stored, until the whole file is known to be good."""
+"""Keeps an import's batches in a file without a name, and gives them back with each run in one piece."""
 
 import os
-import pickle
 import tempfile
-from collections import Counter
+from array import array
 from collections.abc import Iterator
-from dataclasses import dataclass
+from pathlib import Path
 
-from msgspec.structs import replace
+import msgspec
+from msgspec import Struct
 
-from spanreel.model.access import Caller
-from spanreel.model.batch import DEFAULT_PROJECT, Batch, RunKey
-from spanreel.model.errors import Forbidden, LimitExceeded, TryAgain
-from spanreel.proto.trace_files import Part, Skipped
-from spanreel.service.backend import Backend
-from spanreel.service.import_ids import fresh_id
-from spanreel.service.ingest import default_project
+from spanreel.model.batch import Batch, LooseEvent, Resource, RunKey, Scope, Span
+from spanreel.model.errors import TryAgain
 
-_BATCH_RECORDS = 2048
-_BATCH_BYTES = 4 * 2**20
 _IN_MEMORY_BYTES = 8 * 2**20
+_SHELF_RUNS = 256
+_BATCH_RECORDS = 4096
+_BATCH_BYTES = 8 * 2**20
+_NO_ORIGIN = Resource(), Scope()
 
 
-@dataclass(slots=True)
-class SpooledRun:
-    spans: int = 0
-    events: int = 0
-    has_trace: bool = False
-    """False while only log records name it."""
-    declared: bool = False
-    copy_of: str | None = None
+class _Fragment(Struct, array_like=True):
+    """What one batch had for one shelf. Resources and scopes are written once, and come back shared."""
+
+    batch: Batch
+    origins: list[tuple[Resource, Scope]]
+    origin_of: list[int]
+    """For each span, and then each loose event."""
+
+
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(_Fragment).decode
 
 
 class Spool:
-    """Nothing reaches its file before the processors and the content policy have had their say."""
+    """Runs are put on shelves in the order that they first appear.
 
-    def __init__(self, backend: Backend, caller: Caller, skipped: Skipped) -> None:
-        self._backend, self._caller, self._skipped = backend, caller, skipped
-        self._store, self._pipeline = backend.store, backend.collector.store_pipeline()
-        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=backend.data_dir)  # noqa: SIM115
-        self._pending = {True: Batch(), False: Batch()}
-        """By whether they are log records."""
-        self._pending_bytes = 0
-        self._place = ""
-        self._exported: set[RunKey] = set()
-        self._erased: set[RunKey] = set()
-        self._span_ids: dict[RunKey, set[str]] = {}
-        self.runs: dict[RunKey, SpooledRun] = {}
-        self.repeats: set[str] = set()
-        """The ids given to runs that the file holds more than once."""
+    A run that reaches the store in one batch is summarised once, however widely the file had spread it.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=str(folder))  # noqa: SIM115
+        self._shelf_of: dict[RunKey, int] = {}
+        self._shelves: dict[int, array[int]] = {}
+        """The offset and length of each of a shelf's fragments."""
         self.records = 0
 
     def close(self) -> None:
         self._file.close()
 
-    def add(self, part: Part) -> None:
-        batch, self._place = part.batch, part.place
-        self._authorize(batch)
-        if part.kind == "run":
-            self._tell_apart(batch)
-        pending = self._pending[part.kind == "logs"]
-        for name in Batch.__struct_fields__:
-            getattr(pending, name).extend(getattr(batch, name))
-        self._pending_bytes += part.size
-        if len(pending) >= _BATCH_RECORDS or self._pending_bytes >= _BATCH_BYTES:
-            self.flush()
-
-    def flush(self) -> None:
-        pending, self._pending, self._pending_bytes = self._pending, {True: Batch(), False: Batch()}, 0
-        for are_logs, batch in pending.items():
-            for start in range(0, max(len(batch.spans), len(batch.events), bool(batch)), 2 * _BATCH_RECORDS):
-                self._keep(_slice(batch, start, start + 2 * _BATCH_RECORDS), are_logs)
-
-    def batches(self) -> Iterator[Batch]:
-        end = self._file.seek(0, os.SEEK_END)
-        self._file.seek(0)
-        while self._file.tell() < end:
-            # The file has no name, so only this process can have written it.
-            yield pickle.load(self._file)
-
-    def _authorize(self, batch: Batch) -> None:
-        projects = {record.project_id for record in batch} if self._caller.projects is not None else set()
-        default = default_project(self._caller)
-        if DEFAULT_PROJECT in projects and default != DEFAULT_PROJECT:
-            projects.remove(DEFAULT_PROJECT)
-            for record in batch:
-                if record.project_id == DEFAULT_PROJECT:
-                    record.project_id = default
+    def add(self, batch: Batch) -> None:
+        """Takes the batch over."""
+        shelf_of = self._shelf_of
+        parts: dict[int, Batch] = {}
+        for record in batch:
+            shelf = shelf_of.setdefault((record.project_id, record.run_id), len(shelf_of) // _SHELF_RUNS)
+            if shelf not in parts:
+                parts[shelf] = Batch()
+            parts[shelf].add(record)
         try:
-            for project_id in projects:
-                self._caller.require("traces:write", project_id)
-        except Forbidden as error:
-            raise Forbidden(f"{self._place}: {error}") from None
-
-    def _tell_apart(self, run: Batch) -> None:
-        """Two exports with one id may differ, and neither may overwrite the other."""
-        first = run.declarations[0]
-        key = first.project_id, first.run_id
-        if key in self._exported:
-            self.repeats.add(run_id := fresh_id(key[1]))
-            for record in run:
-                record.run_id = run_id
-            for declaration in run.declarations:
-                declaration.copy_of = key[1]
-        self._exported.add(key)
-
-    def _keep(self, batch: Batch, are_logs: bool) -> None:
-        batch = self._pipeline.process(batch)
-        if erased := self._store.erased(batch.run_keys()):
-            batch = batch.without(erased)
-            self._skipped.erased_runs += len(erased - self._erased)
-            self._erased |= erased
-        batch = self._backend.collector.gate(batch)
-        try:
-            pickle.dump(batch, self._file, pickle.HIGHEST_PROTOCOL)
+            for shelf, part in parts.items():
+                offset = self._file.seek(0, os.SEEK_END)
+                length = self._file.write(_encode(_packed(part)))
+                self._shelves.setdefault(shelf, array("q")).extend((offset, length))
+            self._file.flush()
         except OSError as error:
             raise TryAgain(f"The data folder can't hold the import: {error.strerror}. Make room.") from None
         self.records += len(batch)
-        self._count(batch, are_logs)
 
-    def _count(self, batch: Batch, are_logs: bool) -> None:
-        runs = self.runs
-        for key in dict.fromkeys([(record.project_id, record.run_id) for record in batch]):
-            run = runs.get(key) or runs.setdefault(key, SpooledRun())
-            run.has_trace |= not are_logs
-        for declaration in batch.declarations:
-            run = runs[declaration.project_id, declaration.run_id]
-            run.declared, run.copy_of = True, declaration.copy_of or run.copy_of
-        for loose in batch.events:
-            runs[loose.project_id, loose.run_id].events += 1
-        for span in batch.spans:
-            if span.events:
-                runs[span.project_id, span.run_id].events += len(span.events)
-        for key, count in Counter([(span.project_id, span.run_id) for span in batch.spans]).items():
-            runs[key].spans += count
-            if runs[key].spans > self._backend.config.limits.max_spans_per_run:
-                runs[key].spans = self._distinct_spans(key, batch)
+    def batches(self) -> Iterator[tuple[int, Batch]]:
+        """Each with its shelf. Batches of different shelves have no run in common."""
+        return ((shelf, batch) for shelf in self._shelves for batch in self._batches_on(shelf))
 
-    def _distinct_spans(self, key: RunKey, latest: Batch) -> int:
-        """A span may be in a file twice, so a run that seems to pass the limit is counted by its ids."""
-        batches = [latest] if key in self._span_ids else self.batches()
-        ids = self._span_ids.setdefault(key, set())
-        for batch in batches:
-            ids.update(span.id for span in batch.spans if (span.project_id, span.run_id) == key)
-        limit = self._backend.config.limits.max_spans_per_run
-        if len(ids) > limit:
-            raise LimitExceeded(
-                f"{self._place}: by here, run {key[1]} has passed the limit of {limit:,} spans "
-                "(limits.max_spans_per_run). Split it into several runs, or raise the limit."
-            )
-        return len(ids)
+    def batches_with(self, key: RunKey) -> Iterator[Batch]:
+        return self._batches_on(self._shelf_of[key])
+
+    def _batches_on(self, shelf: int) -> Iterator[Batch]:
+        places = self._shelves[shelf]
+        batch, size = Batch(), 0
+        for offset, length in zip(places[::2], places[1::2], strict=True):
+            self._file.seek(offset)
+            extend(batch, _unpacked(_decode(self._file.read(length))))
+            size += length
+            if len(batch) >= _BATCH_RECORDS or size >= _BATCH_BYTES:
+                yield batch
+                batch, size = Batch(), 0
+        if batch:
+            yield batch
 
 
-def _slice(batch: Batch, start: int, end: int) -> Batch:
-    """The first slice takes every record that is neither span nor event."""
-    others = Batch() if start else batch
-    return replace(others, spans=batch.spans[start:end], events=batch.events[start:end])
+def extend(batch: Batch, more: Batch) -> None:
+    for name in Batch.__struct_fields__:
+        getattr(batch, name).extend(getattr(more, name))
+
+
+def _with_origins(batch: Batch) -> list[Span | LooseEvent]:
+    return [*batch.spans, *batch.events]
+
+
+def _packed(batch: Batch) -> _Fragment:
+    fragment = _Fragment(batch, [], [])
+    places: dict[tuple[int, int], int] = {}
+    for record in _with_origins(batch):
+        place = places.setdefault((id(record.resource), id(record.scope)), len(places))
+        if place == len(fragment.origins):
+            fragment.origins.append((record.resource, record.scope))
+        fragment.origin_of.append(place)
+        record.resource, record.scope = _NO_ORIGIN
+    return fragment
+
+
+def _unpacked(fragment: _Fragment) -> Batch:
+    for record, place in zip(_with_origins(fragment.batch), fragment.origin_of, strict=True):
+        record.resource, record.scope = fragment.origins[place]
+    return fragment.batch

@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections.abc import Collection, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
 import msgspec
@@ -17,10 +18,12 @@ from spanreel.proto.trace_v1 import decode_bundle
 from spanreel.proto.trace_v1_wire import MAX_ID_LENGTH
 from spanreel.service.backend import Backend
 from spanreel.service.import_ids import Remapping, claimed
+from spanreel.service.import_intake import Intake
 from spanreel.service.import_spool import Spool
 
 _IMPORT_DETAILS_ID = "dcl_imported"
 _UNFINISHED = "import-{}.unfinished"
+_WRITERS = 2
 _RETRY_SECONDS = (0.2, 1, 3)
 
 
@@ -63,7 +66,8 @@ class Import:
             raise BadInput(f"The project id is over {MAX_ID_LENGTH} characters. Shorten it.")
         self._backend, self._project_id = backend, project_id
         self._skipped = Skipped()
-        self._spool = Spool(backend, caller, self._skipped)
+        self._spool = Spool(backend.data_dir)
+        self._intake = Intake(backend, caller, self._spool, self._skipped)
 
     def close(self) -> None:
         self._spool.close()
@@ -80,11 +84,11 @@ class Import:
         has_traces = False
         for part in parts:
             has_traces = has_traces or (part.kind != "logs" and bool(part.batch))
-            self._spool.add(part)
-        self._spool.flush()
+            self._intake.add(part)
+        self._intake.flush()
         if has_traces:
             return
-        if self._spool.runs or self._skipped.log_records or self._skipped.metric_batches:
+        if self._intake.runs or self._skipped.log_records or self._skipped.metric_batches:
             raise BadInput(
                 "The file holds no traces, only logs or metrics. Import logs together with their spans."
             )
@@ -92,29 +96,40 @@ class Import:
 
     def write(self) -> Generator[tuple[int, int], None, None]:
         """Yields the records done and the total. On failure or an early close, it takes its work back."""
-        spool = self._spool
-        keys = [key for key, run in spool.runs.items() if run.has_trace]
-        self._skipped.log_records += sum(run.events for run in spool.runs.values() if not run.has_trace)
+        runs, total = self._intake.runs, self._spool.records
+        keys = [key for key, run in runs.items() if run.has_trace]
+        self._skipped.log_records += sum(run.events for run in runs.values() if not run.has_trace)
         with claimed(self._backend.store, keys) as taken:
             erased = self._copies_of_erased_runs(set(keys) - taken)
             self._skipped.erased_runs += len(erased)
             kept = dict.fromkeys(key for key in keys if key not in erased)
-            left_out = spool.runs.keys() - kept
-            undeclared = {key for key in kept if not spool.runs[key].declared}
-            remapping, done = Remapping(kept, taken), 0
+            remapping = Remapping(kept, taken)
             with _all_or_nothing(self._backend, [remapping.key_of(key) for key in kept]):
-                for batch in spool.batches():
-                    yield done, spool.records
-                    done += len(batch)
-                    batch = batch.without(left_out) if left_out else batch
-                    _mark_as_imported(batch, undeclared)
-                    remapping.apply(batch)
-                    self._export(batch)
+                yield from self._store(kept, remapping)
         self.result = self._result(kept, remapping)
-        yield done, spool.records
+        yield total, total
+
+    def _store(self, keys: Collection[RunKey], remapping: Remapping) -> Iterator[tuple[int, int]]:
+        """One batch is made ready while the last waits for its commit. Those of one run keep their order."""
+        runs = self._intake.runs
+        left_out, undeclared = runs.keys() - keys, {key for key in keys if not runs[key].declared}
+        writing: dict[int, Future[None]] = {}
+        done = 0
+        with ThreadPoolExecutor(_WRITERS, "import") as writers:
+            for shelf, batch in self._spool.batches():
+                yield done, self._spool.records
+                done += len(batch)
+                batch = batch.without(left_out) if left_out else batch
+                _mark_as_imported(batch, undeclared)
+                remapping.apply(batch)
+                if shelf in writing or len(writing) == _WRITERS:
+                    writing.pop(shelf if shelf in writing else next(iter(writing))).result()
+                writing[shelf] = writers.submit(self._export, batch)
+            for last in writing.values():
+                last.result()
 
     def _copies_of_erased_runs(self, keys: set[RunKey]) -> set[RunKey]:
-        originals = {key: (key[0], id) for key in keys if (id := self._spool.runs[key].copy_of)}
+        originals = {key: (key[0], id) for key in keys if (id := self._intake.runs[key].copy_of)}
         erased = self._backend.store.erased(list(originals.values()))
         return {key for key, original in originals.items() if original in erased}
 
@@ -129,16 +144,16 @@ class Import:
         return pipeline.export(batch)
 
     def _result(self, keys: Collection[RunKey], remapping: Remapping) -> ImportResult:
-        spool, skipped = self._spool, self._skipped
+        intake, skipped = self._intake, self._skipped
         runs = []
         for key in keys:
             project_id, run_id = remapping.key_of(key)
-            in_file = spool.runs[key].copy_of if run_id in spool.repeats else key[1]
+            in_file = intake.runs[key].copy_of if run_id in intake.repeats else key[1]
             runs.append(ImportedRun(run_id, project_id, None if in_file == run_id else in_file))
         return ImportResult(
             run_count=len(runs),
-            span_count=sum(spool.runs[key].spans for key in keys),
-            event_count=sum(spool.runs[key].events for key in keys),
+            span_count=sum(intake.runs[key].spans for key in keys),
+            event_count=sum(intake.runs[key].events for key in keys),
             remapped_count=sum(run.remapped_from is not None for run in runs),
             runs=runs,
             skipped=SkippedCounts(skipped.erased_runs, skipped.log_records, skipped.metric_batches),
