@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 from msgspec.structs import replace
 
 from spanreel.model.values import Value
@@ -90,6 +90,8 @@ class Agent(Struct, frozen=True, kw_only=True):
     outbound_enabled: bool = False
     contained: bool = False
     created_ns: int = 0
+    content_withheld: str | None = None
+    """Why `driver_config`, which may hold a system prompt, is not shown."""
 
 
 class Attempt(Struct, frozen=True, kw_only=True):
@@ -223,6 +225,12 @@ class Replay(Struct, frozen=True, kw_only=True):
     @property
     def turns_differed(self) -> int:
         return self.turns_compared - self.turns_matched
+
+    def document(self) -> dict[str, Value]:
+        """As the API and `--json` give it."""
+        fields = to_builtins(self)
+        turns = fields.pop("turns")
+        return {**fields, **{name: getattr(self, name) for name in COUNTERS}, "turns": turns}
 
     def stopped(self, stop: Stop) -> Self:
         return replace(self, status=stop.status, stop_code=stop.code, stop_detail=stop.detail)

@@ -138,9 +138,8 @@ class Agents:
         return visible_agent(self._backend, self._caller, agent_id, project_id)
 
     def _disclosed(self, agent: Agent) -> Agent:
-        """A driver's config may hold a system prompt."""
         hidden = withheld(self._backend, self._caller, agent.project_id)
-        return replace(agent, driver_config={}) if hidden else agent
+        return replace(agent, driver_config={}, content_withheld=hidden) if hidden else agent
 
     def _checked(self, registration: Registration) -> Registration:
         agent, credential = registration

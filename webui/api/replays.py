@@ -5,9 +5,7 @@ from typing import Annotated, Any
 
 from flask import Blueprint, Response, request
 from msgspec import Meta, Struct
-from msgspec.structs import asdict
 
-from spanreel.model.replay import COUNTERS, Replay
 from spanreel.service.replays import Replays
 from spanreel.webui import run_query
 from spanreel.webui.api.agents import Scope
@@ -22,12 +20,6 @@ class StartRequest(Struct, forbid_unknown_fields=True):
     session_key: Annotated[str, Meta(min_length=1, max_length=4096)]
     confirm_real_person_content_export: Any = None
     """Any value but `true` is a refusal that gets stored, and no malformed body."""
-
-
-def replay_document(replay: Replay) -> dict[str, Any]:
-    document = asdict(replay) | {name: getattr(replay, name) for name in COUNTERS}
-    document["turns"] = document.pop("turns")
-    return document
 
 
 def _replays() -> Replays:
@@ -52,7 +44,7 @@ def start(agent_id: str) -> Response:
         idempotency_key=request.headers.get("Idempotency-Key"),
         wait_seconds=_preferred_wait(),
     )
-    return json_response(replay_document(replay), 202 if replay.running else 200)
+    return json_response(replay.document(), 202 if replay.running else 200)
 
 
 @blueprint.get("/sessions/<session_key>/replay-check")
@@ -73,15 +65,14 @@ def list_replays() -> Response:
         after=page.after,
         content=run_query.argument(request.args, "content", run_query.boolean) is not False,
     )
-    return page_response([replay_document(replay) for replay in found], position)
+    return page_response([replay.document() for replay in found], position)
 
 
 @blueprint.get("/agent-session-replays/<replay_id>")
 @requires("agents:read")
 def get_replay(replay_id: str) -> Response:
-    return json_response(
-        replay_document(_replays().get(replay_id, _preferred_wait() or 0, project_argument()))
-    )
+    replay = _replays().get(replay_id, _preferred_wait() or 0, project_argument())
+    return json_response(replay.document())
 
 
 @blueprint.get("/projects/<project_id>/replay-capacity")

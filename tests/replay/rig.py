@@ -1,0 +1,117 @@
+"""A project of its own for each test, on a server that a module's tests share."""
+
+import itertools
+
+import pytest
+
+from spanreel.sdk import ReplayClient
+from tests.replay.targets import echo, scripted_agent
+from tests.servers import running
+
+SESSION, PERSON = "chat-5f2a", "person-91c7"
+WORDS = ["Is the ferry running?", "Two tickets, s'il vous plaît ⛴\nfor noon  ", "Thanks"]
+SECRET = "sk-" + "proj-" + "Zq8" * 16
+
+_numbers = itertools.count()
+
+
+class Project:
+    def __init__(self, server, id=None):
+        self.server, self.id = server, id or f"p{next(_numbers)}"
+
+    def policy(self, **decisions):
+        self.server.http.put(f"/api/v1/projects/{self.id}/content-policy", json=decisions).raise_for_status()
+        return self
+
+    def record(self, words=WORDS, session=SESSION, person=PERSON, answer=echo, first=1):
+        """Records a session with the SDK."""
+        client = ReplayClient(self.server.url)
+        for number, text in enumerate(words, first):
+            ids = {"project_id": self.id, "session_key": session, "person_id": person}
+            with client.turn(**ids, number=number, user_text=text) as turn:
+                turn.respond(answer(text))
+        return self
+
+    def register(self, url, **fields):
+        agent = {"project_id": self.id, "name": "candidate", "url": url, "outbound_enabled": True}
+        self.agent = self.server.post("/assets", agent | fields)
+        self.path = f"/api/v1/assets/{self.agent['id']}"
+        return self
+
+    def change(self, **fields):
+        return self.server.http.patch(self.path, json=fields).raise_for_status().json()
+
+    def body(self, session=SESSION):
+        return {
+            "scope": {"project_id": self.id},
+            "session_key": session,
+            "confirm_real_person_content_export": True,
+        }
+
+    def replay(self, session=SESSION, headers=None, **fields):
+        answer = self.server.http.post(
+            f"{self.path}/session-replays", json=self.body(session) | fields, headers=headers
+        )
+        assert answer.status_code == 200, answer.text
+        return answer.json()
+
+    def start(self):
+        """Gives the id of a replay that is still running."""
+        answer = self.server.http.post(
+            f"{self.path}/session-replays", json=self.body(), headers={"Prefer": "wait=0"}
+        )
+        assert answer.status_code == 202, answer.text
+        return answer.json()["id"]
+
+    def result(self, id, wait=60):
+        answer = self.server.http.get(
+            f"/api/v1/agent-session-replays/{id}", headers={"Prefer": f"wait={wait}"}
+        )
+        return answer.raise_for_status().json()
+
+    def replays(self, **params):
+        return self.server.get("/agent-session-replays", project_id=self.id, **params)
+
+    def drive(self, message="Hello"):
+        body = {"scope": {"project_id": self.id}, "message": message}
+        return self.server.http.post(f"{self.path}/drive", json=body).raise_for_status().json()
+
+    def attempts(self):
+        """Oldest first."""
+        return self.server.http.get(f"{self.path}/drive-attempts").raise_for_status().json()[::-1]
+
+    def cli(self, *arguments, **options):
+        return self.server.cli(*arguments, "--project", self.id, **options)
+
+
+def ending(result):
+    return result["status"], result["stop_code"]
+
+
+def counters(result):
+    """Attempted, sent and compared."""
+    return result["turns_attempted"], result["turns_sent"], result["turns_compared"]
+
+
+@pytest.fixture(scope="module")
+def shared_server(tmp_path_factory):
+    with running(tmp_path_factory.mktemp("data")) as server:
+        yield server
+
+
+@pytest.fixture
+def project(shared_server):
+    """Empty, and allowed to export."""
+    return Project(shared_server).policy(export=True)
+
+
+@pytest.fixture
+def target():
+    with scripted_agent() as agent:
+        yield agent
+
+
+@pytest.fixture
+def ready(project, target):
+    """With a recorded session, and `target` registered."""
+    return project.record().register(target.url)
