@@ -27,7 +27,7 @@ class TimeAxis(Struct):
         step, length = self.step_ns / 1e9, self.step_ns * len(self.starts) / 1e9
         if step >= _DAY:
             return f"{moment(ns):%b %d, %Y}" if length > 300 * _DAY else f"{moment(ns):%b %d}"
-        if length > _DAY:
+        if length > 1.25 * _DAY:
             return f"{moment(ns):%b %d %H:%M}"
         return f"{moment(ns):%H:%M:%S}" if step < _MINUTE else f"{moment(ns):%H:%M}"
 

@@ -35,8 +35,12 @@ def percent(part: int, whole: int) -> str:
 def duration(ms: float) -> str:
     if 0 < ms < 0.9995:
         return f"{max(ms * 1000, 1):.0f} µs"
-    if ms < 999.5:
-        return f"{ms:.3g} ms" if ms >= 100 else f"{round(ms, 1):g} ms"
+    if ms < 100:
+        return f"{round(ms, 1):g} ms"
+    # A run's duration is in whole milliseconds, and its root span must read the same.
+    ms = int(ms)
+    if ms < 1000:
+        return f"{ms} ms"
     if ms < 59_950:
         return f"{ms / 1000:.3g} s"
     minutes, seconds = divmod(round(ms / 1000), 60)

@@ -13,7 +13,7 @@ from spanreel.model.values import Value
 _CONTROL = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 _CONTROLS = re.compile(_CONTROL)
 _NOTABLE = re.compile(rf"(\[REDACTED:[^\]\s]{{1,80}}\])|(?!\r\n){_CONTROL}")
-_BLANK = re.compile(r"[^\S ]|[\u00ad\u200b\u2060\ufeff]| (?= |\n|$)|(?:^|(?<=[ \n])) ")
+_BLANK = re.compile(r"[^\S ]|[\u00ad\u200b\u2060\ufeff]| (?=\s)|(?<=\s) |\A \Z")
 _BLANK_KINDS = {" ": "space", "\n": "newline", "\t": "tab"}
 _UNICODE_ESCAPES = re.compile(r"\\\\|(?:\\u(?!00[0-7])[0-9a-fA-F]{4})+")
 _LARGEST_REFORMATTED = 1_000_000

@@ -46,8 +46,10 @@ class Waterfall(Struct):
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
-        step = round_step(self.length_ms / 3)
-        return [(step * n, duration(step * n) if n else "0") for n in range(4) if step * n <= self.length_ms]
+        step = round_step(self.length_ms / 4)
+        # A label needs room after its tick.
+        times = [step * n for n in range(4) if step * n <= 0.8 * self.length_ms]
+        return [(ms, duration(ms) if ms else "0") for ms in times]
 
     @property
     def json(self) -> Markup:
@@ -87,13 +89,14 @@ def lay_out(run: Run, outline: Batch, currency: str | None) -> Waterfall:
 
 def _row(span: Span, depth: int, start_ns: int, end_ns: int) -> Row:
     facts, name = span.facts, label(span.name)
-    detail = facts.tool_name if facts.role == "tool" else facts.model or facts.request_model
+    details = {"tool": facts.tool_name, "llm": facts.request_model or facts.model}
+    detail = details.get(facts.role)
     offset = max(span.start_ns - start_ns, 0)
     lasted = span.duration_ns
     return Row(
         span.id,
         name,
-        label(detail) if detail and facts.role in ("llm", "tool") and detail not in name else "",
+        label(detail) if detail and detail not in name else "",
         depth,
         facts.role,
         state_of(span),
@@ -108,9 +111,11 @@ def _add_usage(rows: list[Row], run: Run, currency: str | None) -> None:
     """Each row gets the counted calls at and below it, so that the rows agree with the run's totals."""
     own: dict[str | None, tuple[int, int, int]] = {}
     for call in run.calls:
-        tokens, picos, unpriced = own.get(call.span_id, (0, 0, 0))
+        # What a sender declared beyond its spans is the root's.
+        span_id = call.span_id or (rows[0].id if rows else None)
+        tokens, picos, unpriced = own.get(span_id, (0, 0, 0))
         tokens += call.input_tokens + call.output_tokens
-        own[call.span_id] = tokens, picos + call.cost_picos, unpriced + call.unpriced_calls
+        own[span_id] = tokens, picos + call.cost_picos, unpriced + call.unpriced_calls
     below: dict[int, tuple[int, int, int]] = {}
     for row in reversed(rows):
         mine, children = own.get(row.id), below.pop(row.depth + 1, None)

@@ -4,6 +4,7 @@ from typing import TypeVar
 
 import msgspec
 from flask import Blueprint, Response, redirect, request, url_for
+from msgspec.structs import replace
 from werkzeug.wrappers import Response as BaseResponse
 
 from spanreel.model.access import ContentPolicy
@@ -119,7 +120,10 @@ def act(agent_id: str) -> BaseResponse:
 @blueprint.post("/policy")
 @requires("admin")
 def set_policy() -> BaseResponse:
-    project_id = request.args["project"]
-    decided = ContentPolicy(*(name in request.form for name in ContentPolicy.__struct_fields__))
+    """Only the boxes that were changed count, so that a page left open undoes nobody else's decision."""
+    project_id, form = request.args["project"], request.form
+    names = [name for name in ContentPolicy.__struct_fields__ if (name in form) != (name in form.getlist("was"))]
+    now = policy.content_policy(backend(), caller(), project_id)
+    decided = replace(now, **{name: name in form for name in names})
     policy.set_content_policy(backend(), caller(), project_id, decided)
     return redirect(url_for(".index", project_id=project_argument(), saved=project_id, _anchor="policy"), 303)

@@ -1,8 +1,9 @@
 """One run: its totals, its cause of failure, its waterfall, and the panel that shows one span."""
 
 import math
+import time
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 
 from flask import Blueprint, Response, redirect, request
 from msgspec import Struct
@@ -29,12 +30,18 @@ _MOST_MARKED_SPANS = 20
 _MOST_MARKS = 50
 
 
-class Panel(Struct):
+class Panel(Struct, dict=True):
     span: Span
     state: str
     events: list[Event]
     conversation: Conversation | None
     tool: ToolIO | None
+
+    @cached_property
+    def tool_names(self) -> dict[str, str]:
+        """By call id, since a result seldom says which tool it is from."""
+        messages = self.conversation.input if self.conversation else []
+        return {part.call_id: part.name for m in messages for part in m.parts if part.call_id and part.name}
 
 
 def _panel(records: Batch) -> Panel:
@@ -69,7 +76,7 @@ def _resolved(run_id: str) -> tuple[Runs, RunKey]:
 def show(run_id: str) -> Response:
     runs, key = _resolved(run_id)
     run, outline = runs.load(key, payloads=False)
-    version = f"{run.updated_ns} {run.span_count}"
+    version = f"{run.updated_ns} {run.span_count} {run.status_at(time.time_ns()) == 'running'}"
     if request.headers.get("X-Seen-Version") == version:
         return Response(status=204)
     outline = with_generated_root(outline)

@@ -27,19 +27,33 @@ function wantMarks(inView) {
   }, 100);
 }
 
-function loadRows() {
-  const source = $("#rows");
-  const length = Number(source.dataset.length);
-  waterfall.load(JSON.parse(source.textContent), length);
+let wholeRun;
+let zoomed = null;
+
+function drawAxis() {
+  const ticks = zoomed ? [[0, `${zoomed.duration} of ${zoomed.name}`]] : JSON.parse($("#rows").dataset.ticks);
   $("#axis").replaceChildren(
-    ...JSON.parse(source.dataset.ticks).map(([ms, label]) => {
+    ...ticks.map(([ms, label]) => {
       const tick = Object.assign(document.createElement("span"), { textContent: label });
-      tick.style.left = `${(100 * ms) / (length || 1)}%`;
+      tick.style.left = `${(100 * ms) / (wholeRun.length || 1)}%`;
       return tick;
     }),
   );
+}
+
+function zoom() {
+  zoomed = zoomed ? null : waterfall.selected;
+  waterfall.zoom(zoomed ?? wholeRun);
+  $("#zoom").textContent = zoomed ? "Zoom out" : "Zoom in";
+  drawAxis();
+}
+
+function loadRows() {
+  wholeRun = { start: 0, length: Number($("#rows").dataset.length) };
+  waterfall.load(JSON.parse($("#rows").textContent), zoomed ?? wholeRun);
+  drawAxis();
   $("#next-failure").hidden = !waterfall.rows.some((row) => row.state === "failed");
-  $("#fold").hidden = !waterfall.rows.some((row) => row.depth && row.children);
+  $("#fold").hidden = $("#zoom").hidden = !waterfall.rows.some((row) => row.depth && row.children);
   tree.hidden = !waterfall.rows.length;
 }
 
@@ -130,6 +144,7 @@ on("click", "a[data-span]", (link, event) => {
 });
 
 on("click", "#next-failure", nextFailure);
+on("click", "#zoom", zoom);
 on("click", "#fold", (button) => {
   const folded = button.textContent === "Collapse all";
   waterfall.fold(waterfall.rows.filter((row) => row.depth || !folded), folded);
@@ -141,7 +156,7 @@ function move(by) {
   select(shown[Math.min(Math.max(shown.indexOf(selected) + by, 0), shown.length - 1)], 60);
 }
 
-const ANYWHERE = { j: () => move(1), k: () => move(-1), e: nextFailure };
+const ANYWHERE = { j: () => move(1), k: () => move(-1), e: nextFailure, z: zoom };
 const IN_THE_TREE = {
   ArrowDown: () => move(1),
   ArrowUp: () => move(-1),

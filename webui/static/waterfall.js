@@ -35,10 +35,10 @@ export class Waterfall {
   }
 
   /** Takes rows as `Row` in waterfall.py lists them. Folds and the selection carry over. */
-  load(table, lengthMs) {
+  load(table, range) {
     const before = this.#byId;
     const path = [];
-    this.lengthMs = lengthMs || 1;
+    this.range = range;
     this.#byId = new Map();
     this.rows = table.map((fields, index) => {
       const [id, name, detail, depth, role, state, start, length, duration, events, tokens, cost, gaps, marks] = fields;
@@ -73,6 +73,12 @@ export class Waterfall {
 
   fold(rows, folded) {
     for (const row of rows) row.folded = folded && row.children > 0;
+    this.#layOut();
+  }
+
+  /** Makes the bars' track cover `range.length` ms from `range.start`. */
+  zoom(range) {
+    this.range = range;
     this.#layOut();
   }
 
@@ -135,13 +141,17 @@ export class Waterfall {
     this.onDraw(inView);
   }
 
-  #share(ms) {
-    return `${Math.min(Math.max((100 * ms) / this.lengthMs, 0), 100)}%`;
+  #percent(ms) {
+    return Math.min(Math.max((100 * (ms - this.range.start)) / (this.range.length || 1), 0), 100);
+  }
+
+  #isOutside(from, to) {
+    return to < this.range.start || from > this.range.start + this.range.length + 1e-6;
   }
 
   #mark([ms, name]) {
-    const mark = Object.assign(element("span", "event-mark"), { title: name });
-    mark.style.left = this.#share(ms);
+    const mark = Object.assign(element("span", "event-mark"), { title: name, hidden: this.#isOutside(ms, ms) });
+    mark.style.left = `${this.#percent(ms)}%`;
     return mark;
   }
 
@@ -161,8 +171,10 @@ export class Waterfall {
     if (row.events) name.append(element("span", "count", `${row.events} ${row.events === 1 ? "event" : "events"}`));
 
     const bar = element("span", `bar ${row.role} ${row.state}`);
-    bar.style.left = `min(${this.#share(row.start)}, 100% - 2px)`;
-    bar.style.width = this.#share(row.length);
+    const [from, to] = [row.start, row.start + row.length];
+    bar.hidden = this.#isOutside(from, to);
+    bar.style.left = `min(${this.#percent(from)}%, 100% - 2px)`;
+    bar.style.width = `${this.#percent(to) - this.#percent(from)}%`;
     const cost = element("span", "num usage", row.cost);
     if (row.gaps) cost.append(Object.assign(element("span", "gap", row.cost ? "+?" : row.gaps), { title: "Some calls here have no price or no usage" }));
 
