@@ -188,9 +188,9 @@ def _order(groups: list[list[Run]]) -> Iterator[tuple[int, str]]:
                 yield index + 1, f"is numbered {given}, so a turn is missing or out of order"
         if opening.wording.earlier > index:
             yield index + 1, "shows the model more earlier user messages than the session has turns before it"
-        # A history that was trimmed from the front just has fewer messages to compare.
+        # A history that was trimmed from the front just has fewer messages, or emptied ones.
         if any(
-            not contains(shown, words)
+            shown and not contains(shown, words)
             for shown, words in zip(opening.history[::-1], said[::-1], strict=False)
         ):
             yield index + 1, "shows the model a history that differs from the turns before it"

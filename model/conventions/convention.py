@@ -51,6 +51,8 @@ class Convention:
     inputs: tuple[Source, ...] = ()
     outputs: tuple[Source, ...] = ()
     instructions: tuple[Source, ...] = ()
+    trim_marks: Keys = ()
+    """Say that messages lost parts, the oldest first, to fit a size limit."""
     tool_arguments: tuple[Source, ...] = ()
     tool_result: tuple[Source, ...] = ()
     refine: Mapping[str, Callable[[Facts, Attributes], None]] = field(default_factory=dict)

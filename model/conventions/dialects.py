@@ -39,6 +39,8 @@ def _read_strands(facts: Facts, attributes: Attributes) -> None:
 
 STRANDS = Convention(scope="strands", refine={"gen_ai.operation.name": _read_strands})
 
+ANTHROPIC_SDK = Convention(trim_marks=("anthropic.content.truncated",))
+
 OPENLIT_ANTHROPIC = Convention(scope="openlit.instrumentation.anthropic", input_excludes_cache=True)
 
 

@@ -5,7 +5,13 @@ from functools import lru_cache
 from typing import Any
 
 from spanreel.model.conventions.convention import Convention, Keys, Source
-from spanreel.model.conventions.dialects import LITELLM, OPENLIT_ANTHROPIC, PYDANTIC_AI, STRANDS
+from spanreel.model.conventions.dialects import (
+    ANTHROPIC_SDK,
+    LITELLM,
+    OPENLIT_ANTHROPIC,
+    PYDANTIC_AI,
+    STRANDS,
+)
 from spanreel.model.conventions.genai import GENAI
 from spanreel.model.conventions.google_adk import GOOGLE_ADK
 from spanreel.model.conventions.langfuse import LANGFUSE
@@ -30,6 +36,7 @@ CONVENTIONS: tuple[Convention, ...] = (
     PYDANTIC_AI,
     STRANDS,
     OPENLIT_ANTHROPIC,
+    ANTHROPIC_SDK,
     LITELLM,
     NATIVE,
 )
@@ -92,6 +99,7 @@ class Plan:
         self.inputs: tuple[Source, ...] = present("inputs")
         self.outputs: tuple[Source, ...] = present("outputs")
         self.instructions: tuple[Source, ...] = present("instructions")
+        self.trim_marks: Keys = present("trim_marks")
         self.tool_arguments: tuple[Source, ...] = present("tool_arguments")
         self.tool_result: tuple[Source, ...] = present("tool_result")
         self.refine: tuple[Callable[[Facts, Attributes], None], ...] = tuple(

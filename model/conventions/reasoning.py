@@ -78,6 +78,8 @@ _TOKEN = re.compile(
     re.DOTALL,
 )
 _MAX_ESCAPING = 8
+_MAX_DEPTH = 1000
+"""Deeper brackets count as part of the one around them, which bounds memory and drops no less."""
 
 
 def drop_reasoning(record: Span | LooseEvent) -> None:
@@ -175,7 +177,7 @@ def _scan(text: str) -> list[tuple[int, int, bool]]:
     hidden: set[int] = set()
     ranges: list[tuple[int, int]] = []
     stack = [_Bracket("", 0)]
-    key = None
+    key, too_deep = None, 0
 
     def close(bracket: _Bracket) -> None:
         if bracket.is_reasoning or bracket.key in _HOLDERS:
@@ -200,6 +202,11 @@ def _scan(text: str) -> list[tuple[int, int, bool]]:
                 bracket.is_reasoning |= bool(_IS_TYPE(string[1:-1]))
                 bracket.is_message |= key == "role"
             strings.append((token.start(), token.end(), key or bracket.key))
+        elif (opens or sign) and len(stack) >= _MAX_DEPTH:
+            too_deep += 1
+            bracket.is_reasoning = True
+        elif closes and too_deep:
+            too_deep -= 1
         elif opens or sign:
             stack.append(_Bracket(key or bracket.key, len(strings), bool(word and _IS_CLASS(word))))
         elif closes and len(stack) > 1:

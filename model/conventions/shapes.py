@@ -222,5 +222,6 @@ def _attachment(kind: str, raw: dict[str, Value]) -> Part:
     uri = _name_in(fields, ("uri", "url", "file_uri", "fileUri", "file_id", "image_url"))
     media_type = _name_in(fields, ("mime_type", "mimeType", "media_type", "mediaType"))
     if uri and uri.startswith("data:"):
-        uri, media_type = None, media_type or uri[5:100].partition(";")[0]
+        media_type = media_type or uri[5:100].partition(";")[0]
+        uri = None
     return Part("attachment", name=_name_in(raw, ("modality",)) or kind, media_type=media_type, uri=uri)

@@ -76,14 +76,22 @@ def _user_messages(span: Span, plan: Plan, first: Span) -> int:
 def _prompt(span: Span, plan: Plan, *, of_model: bool) -> Prompt | None:
     attributes = span.attributes
     is_genai = plan.inputs and plan.inputs[0].key == _INPUT
-    return (quick_prompt(attributes[_INPUT], of_model=of_model) if is_genai else None) or read_prompt(
+    prompt = (quick_prompt(attributes[_INPUT], of_model=of_model) if is_genai else None) or read_prompt(
         contents("inputs", plan, attributes, span.events, span.dropped_attributes), of_model=of_model
     )
+    # Whatever follows text that survived the trimming is whole.
+    if plan.trim_marks and prompt and not any(prompt.history):
+        prompt.flaw = "truncated"
+    return prompt
 
 
 def _reply(span: Span, plan: Plan, *, of_model: bool) -> Reply | None:
     attributes = span.attributes
     is_genai = plan.outputs and plan.outputs[0].key == _OUTPUT
-    return (quick_reply(attributes[_OUTPUT]) if is_genai else None) or read_reply(
+    reply = (quick_reply(attributes[_OUTPUT]) if is_genai else None) or read_reply(
         contents("outputs", plan, attributes, span.events, span.dropped_attributes), of_model=of_model
     )
+    if plan.trim_marks and reply:
+        prompt = _prompt(span, plan, of_model=of_model)
+        reply.flaw = reply.flaw if prompt and prompt.text else "truncated"
+    return reply

@@ -148,6 +148,14 @@ def test_a_trimmed_history_and_a_repeated_yes_are_no_fault(window):
     assert [t.user_text for t in check(session(*texts, window=window)).turns] == texts
 
 
+@pytest.mark.parametrize(
+    ("kept", "code"), [([*SECOND, "Two"], None), ([user(), assistant(), "Two"], "recorded_content_withheld")]
+)
+def test_messages_that_a_sender_trimmed_to_fit_block_only_when_the_newest_may_be_hit(kept, code):
+    second = turn(1, kept, attributes={"anthropic.content.truncated": True})
+    assert check([turn(0, ["One"]), second]).stop_code == code
+
+
 def test_a_missing_yes_among_others_is_noticed():
     first, _, third = session("yes", "yes", "yes")
     assert check([first, third]).stop_code == "recording_incomplete"

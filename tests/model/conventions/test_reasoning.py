@@ -86,6 +86,14 @@ def test_reprs_and_cut_off_json(text):
     assert ("private" in result, "Kept" in result) == (False, True)
 
 
+def test_reasoning_at_any_depth():
+    deep = "[" * 3000 + '{"thinking_blocks": [{"text": "private"}]}' + "]" * 3000
+    assert (
+        dropped(f'[{deep}, {{"text": "Kept"}}]')
+        == f'[{deep.replace("private", DROPPED)}, {{"text": "Kept"}}]'
+    )
+
+
 def test_flattened_attributes():
     part = "llm.output_messages.0.message.contents.0.message_content"
     hidden = (
