@@ -3,8 +3,8 @@
 import base64
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, NamedTuple, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -12,56 +12,19 @@ from msgspec.structs import replace
 from spanreel.model.batch import Batch, Event, Link, LooseEvent, Record, Resource, Scope, Span
 from spanreel.model.facts import Facts
 from spanreel.model.values import DOUBLE_KEY, Attributes, Value, from_bytes, unwrap
-from spanreel.proto import otlp_json
+from spanreel.proto import otlp_wire as wire
 from spanreel.proto.otlp_decode import SEVERITIES
+from spanreel.proto.otlp_dialects import DIALECTS
+from spanreel.proto.otlp_dialects import Encoding as Encoding
 from spanreel.proto.otlp_exact import EXACT, PROJECT
-
-Encoding = Literal["protobuf", "json"]
 
 R = TypeVar("R", Span, LooseEvent)
 _Exact = dict[str, Any]
-_Make = Callable[..., Any]
 
 _STATUS_CODES = {"unset": 0, "ok": 1, "error": 2}
 _SEVERITY_NUMBERS = {word: 4 * level + 1 for level, word in enumerate(SEVERITIES)}
 _is_lower_hex = re.compile("0*[1-9a-f][0-9a-f]*").fullmatch
 _to_json = msgspec.json.Encoder().encode
-
-
-class _Dialect(NamedTuple):
-    """How an encoding writes ids and 64-bit integers, and what it makes each message with."""
-
-    id: Callable[[str], Any]
-    int64: Callable[[int], Any]
-    value: _Make = dict
-    pair: _Make = dict
-    resource: _Make = dict
-    scope: _Make = dict
-    event: _Make = dict
-    link: _Make = dict
-    span: _Make = dict
-    log: _Make = dict
-    scope_group: _Make = dict
-    resource_group: _Make = dict
-
-
-_DIALECTS: dict[Encoding, _Dialect] = {
-    "protobuf": _Dialect(bytes.fromhex, int),
-    "json": _Dialect(
-        str,
-        str,
-        otlp_json.AnyValue,
-        otlp_json.KeyValue,
-        otlp_json.Resource,
-        otlp_json.Scope,
-        otlp_json.Event,
-        otlp_json.Link,
-        otlp_json.Span,
-        otlp_json.LogRecord,
-        otlp_json.ScopeGroup,
-        otlp_json.ResourceGroup,
-    ),
-}
 
 
 def encode_traces(batch: Batch, encoding: Encoding) -> bytes:
@@ -76,7 +39,9 @@ def encode_traces(batch: Batch, encoding: Encoding) -> bytes:
         batch.spans,
         "scope_spans",
         "spans",
-        lambda index, span: writer.span(span, [batch.events[place] for place in guests.get(index, ())]),
+        lambda index, span: writer.span(
+            span, [batch.events[at] for at in guests[index]] if index in guests else ()
+        ),
     )
     unattached = [batch.events[place] for place in homeless]
     carried: dict[str, Batch] = {}
@@ -91,11 +56,7 @@ def encode_traces(batch: Batch, encoding: Encoding) -> bytes:
         resources.append(writer.carrier(project_id, "scope_spans", {"records": records}))
     if orders:
         resources.append(writer.carrier(next(iter(batch)).project_id, "scope_spans", orders))
-    if encoding == "json":
-        return _to_json({"resourceSpans": resources})
-    from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
-
-    return TracesData(resource_spans=resources).SerializeToString()
+    return _to_json({"resourceSpans": resources}) if encoding == "json" else wire.request(resources)
 
 
 def encode_logs(batch: Batch, encoding: Encoding) -> bytes:
@@ -106,11 +67,7 @@ def encode_logs(batch: Batch, encoding: Encoding) -> bytes:
     )
     if orders := _changed(event_order=order):
         resources.append(writer.carrier(batch.events[0].project_id, "scope_logs", orders))
-    if encoding == "json":
-        return _to_json({"resourceLogs": resources})
-    from opentelemetry.proto.logs.v1.logs_pb2 import LogsData
-
-    return LogsData(resource_logs=resources).SerializeToString()
+    return _to_json({"resourceLogs": resources}) if encoding == "json" else wire.request(resources)
 
 
 def _hosts(batch: Batch) -> tuple[dict[int, list[int]], list[int]]:
@@ -141,7 +98,12 @@ def _changed(**orders: list[int]) -> _Exact:
 class _Writer:
     def __init__(self, encoding: Encoding) -> None:
         self._is_json = encoding == "json"
-        self._make = _DIALECTS[encoding]
+        self._make = DIALECTS[encoding]
+        self._pairs = self._make.pairs()
+        self._plain_statuses = {word: self._make.status(code, "") for word, code in _STATUS_CODES.items()}
+        self._written_ids: dict[int, dict[str | None, Any]] = {16: {None: self._make.id("")}, 32: {}}
+        """By their digits, the ids that were written as they are."""
+        self._replaced: Attributes = {}
         self._inexact = False
         """Set when a value had to be written as another type."""
 
@@ -180,7 +142,8 @@ class _Writer:
             exact = {"added_project": True, **exact}
         elif resource.attributes[PROJECT] != project_id:
             exact = {"attributes": {PROJECT: resource.attributes[PROJECT]}, **exact}
-        pairs = self._attributes(resource.attributes | {PROJECT: project_id}, exact, always_exact=True)
+        attributes = resource.attributes | {PROJECT: project_id}
+        pairs = self._attributes(wire.RESOURCE_ATTRIBUTES, attributes, exact, always_exact=True)
         message = self._make.resource(attributes=pairs, dropped_attributes_count=resource.dropped_attributes)
         return self._make.resource_group(resource=message, schema_url=resource.schema_url, **scopes)
 
@@ -188,41 +151,45 @@ class _Writer:
         message = self._make.scope(
             name=scope.name,
             version=scope.version,
-            attributes=self._attributes(scope.attributes, {}),
+            attributes=self._attributes(wire.SCOPE_ATTRIBUTES, scope.attributes, {}),
             dropped_attributes_count=scope.dropped_attributes,
         )
         return self._make.scope_group(scope=message, schema_url=scope.schema_url, **records)
 
-    def span(self, span: Span, guests: Iterable[LooseEvent]) -> Any:
-        make = self._make
+    def span(self, span: Span, guests: Sequence[LooseEvent]) -> Any:
+        make, known = self._make, self._written_ids
         exact: _Exact = {}
-        trace_id = self._id(span.run_id, 32, exact, "run_id")
+        trace_id = known[32].get(span.run_id) or self._id(span.run_id, 32, exact, "run_id")
         span_id = self._id(span.id, 16, exact, "id")
-        parent_id = self._id(span.parent_id, 16, exact, "parent_id")
-        code = _STATUS_CODES.get(span.status)
-        if code is None:
-            exact["status"] = span.status
-            code = _STATUS_CODES["unset" if span.status == "running" else "error"]
+        parent_id = known[16].get(span.parent_id) or self._id(span.parent_id, 16, exact, "parent_id")
+        status = None if span.status_message else self._plain_statuses.get(span.status)
+        if status is None:
+            if span.status not in _STATUS_CODES:
+                exact["status"] = span.status
+            otherwise = _STATUS_CODES["unset" if span.status == "running" else "error"]
+            status = make.status(_STATUS_CODES.get(span.status, otherwise), span.status_message)
         if not span.end_ns:
             exact["end_ns"] = span.end_ns
+        events = [self._event(event, {}) for event in span.events] if span.events else []
+        if guests:
+            events += [self._guest(each, span) for each in guests]
         return make.span(
-            trace_id=trace_id,
-            span_id=span_id,
-            parent_span_id=parent_id,
-            name=span.name,
-            kind=span.kind,
-            start_time_unix_nano=make.int64(span.start_ns),
-            end_time_unix_nano=make.int64(span.end_ns or span.start_ns),
-            attributes=self._attributes(span.attributes, exact),
-            events=[self._event(event, {}) for event in span.events]
-            + [self._guest(each, span) for each in guests],
-            links=[self._link(link) for link in span.links] or (),
-            status={"code": code, "message": span.status_message} if span.status_message else {"code": code},
-            flags=span.flags,
-            trace_state=span.trace_state,
+            trace_id,
+            span_id,
+            span.trace_state,
+            span.flags,
+            parent_id,
+            span.name,
+            span.kind,
+            make.int64(span.start_ns),
+            make.int64(span.end_ns or span.start_ns),
+            events,
+            [self._link(link) for link in span.links] if span.links else (),
+            span.dropped_events,
+            span.dropped_links,
+            status,
+            attributes=self._attributes(wire.SPAN_ATTRIBUTES, span.attributes, exact),
             dropped_attributes_count=span.dropped_attributes,
-            dropped_events_count=span.dropped_events,
-            dropped_links_count=span.dropped_links,
         )
 
     def log(self, loose: LooseEvent) -> Any:
@@ -247,7 +214,7 @@ class _Writer:
             severity_number=_SEVERITY_NUMBERS.get(event.severity, 0),
             severity_text=event.severity,
             body=body,
-            attributes=self._attributes(event.attributes, exact),
+            attributes=self._attributes(wire.LOG_ATTRIBUTES, event.attributes, exact),
             dropped_attributes_count=event.dropped_attributes,
         )
 
@@ -267,7 +234,7 @@ class _Writer:
         return self._make.event(
             name=event.name,
             time_unix_nano=self._make.int64(event.time_ns),
-            attributes=self._attributes(event.attributes, exact),
+            attributes=self._attributes(wire.EVENT_ATTRIBUTES, event.attributes, exact),
             dropped_attributes_count=event.dropped_attributes,
         )
 
@@ -278,7 +245,7 @@ class _Writer:
         return self._make.link(
             trace_id=trace_id,
             span_id=span_id,
-            attributes=self._attributes(link.attributes, exact),
+            attributes=self._attributes(wire.LINK_ATTRIBUTES, link.attributes, exact),
             trace_state=link.trace_state,
             flags=link.flags,
             dropped_attributes_count=link.dropped_attributes,
@@ -287,27 +254,32 @@ class _Writer:
     def _id(self, text: str | None, digits: int, exact: _Exact, field: str) -> Any:
         if text is None:
             return self._make.id("")
-        if len(text) != digits or not _is_lower_hex(text):
-            exact[field] = text
-            text = hashlib.sha256(text.encode()).hexdigest()[:digits]
-        return self._make.id(text)
+        if len(text) == digits and _is_lower_hex(text):
+            written = self._written_ids[digits][text] = self._make.id(text)
+            return written
+        exact[field] = text
+        return self._make.id(hashlib.sha256(text.encode()).hexdigest()[:digits])
 
-    def _attributes(self, attributes: Attributes, exact: _Exact, always_exact: bool = False) -> list[Any]:
-        pair, any_value = self._make.pair, self._make.value
-        pairs = []
-        for key, value in attributes.items():
-            if key == EXACT:
-                exact.setdefault("attributes", {})[key] = value
-            elif type(value) is str:
-                pairs.append(pair(key=key, value=any_value(string_value=value)))
-            else:
-                self._inexact = False
-                pairs.append(pair(key=key, value=self._value(value)))
-                if self._inexact:
-                    exact.setdefault("attributes", {})[key] = value
+    def _attributes(
+        self, field: int, attributes: Attributes, exact: _Exact, always_exact: bool = False
+    ) -> Any:
+        if EXACT in attributes:
+            attributes = attributes.copy()
+            self._replaced[EXACT] = attributes.pop(EXACT)
+        pairs = self._pairs(field, attributes, self._attribute_value)
+        if self._replaced:
+            exact.setdefault("attributes", {}).update(self._replaced)
+            self._replaced.clear()
         if exact or always_exact:
-            pairs.append(pair(key=EXACT, value=any_value(string_value=_to_json(exact).decode())))
+            pairs += self._pairs(field, {EXACT: _to_json(exact).decode()}, self._attribute_value)
         return pairs
+
+    def _attribute_value(self, key: str, value: Value) -> Any:
+        self._inexact = False
+        written = self._value(value)
+        if self._inexact:
+            self._replaced[key] = value
+        return written
 
     def _value(self, value: Value) -> Any:
         """Recursion is bounded here, because every decoder has applied the nesting limit."""
