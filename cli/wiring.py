@@ -18,6 +18,7 @@ from spanreel.model.redactor import Redactor
 from spanreel.replay.engine import ReplayEngine
 from spanreel.service.backend import Backend
 from spanreel.service.imports import undo_unfinished
+from spanreel.service.retention import upkeep
 from spanreel.storage.aliases import Aliases
 from spanreel.storage.control import ControlStore
 from spanreel.storage.policies import LocalPolicies
@@ -131,6 +132,7 @@ class Assembly:
                 backend, {label: e.url(bool(config.tls)) for label, e in self.endpoints().items()}
             )
             self._folder.announce(server.url)
+            stack.enter_context(upkeep(backend))
             # Sends end first, so that their callers get an answer while the listeners drain.
             stack.callback(backend.replays.close)
             backend.ready = True

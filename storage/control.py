@@ -1,7 +1,7 @@
 """The control store: small, transactional state, in a file of its own that users' SQL can't reach."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,6 +15,8 @@ class ControlStore:
     def __init__(self, folder: Path) -> None:
         self.database = Database(folder / FILE_NAME, MIGRATIONS)
         self.lock = threading.RLock()
+        self.upkeep = threading.RLock()
+        """Held through an erasure, a compaction, a backup or a round of retention. Taken before any other."""
 
     def close(self) -> None:
         self.database.close()
@@ -24,6 +26,10 @@ class ControlStore:
         """One transaction at a time, so that checking and then changing is atomic."""
         with self.lock, self.database.transaction() as cursor:
             yield cursor
+
+    def projects_with_replays_of(self, person_ids: Collection[str]) -> set[str]:
+        text = "SELECT project_id FROM replays WHERE person_id IN (SELECT unnest(?::VARCHAR[]))"
+        return {project_id for (project_id,) in self.database.rows(text, [list(person_ids)])}
 
     def compact(self) -> None:
         with self.lock, self.database.copying() as copy:
