@@ -126,7 +126,7 @@ class _Request(cheroot.HTTPRequest):
     server: Any
     conn: Any
 
-    def header_reader(self, source: Any, headers: dict[bytes, bytes]) -> None:  # type: ignore[override]
+    def header_reader(self, source: Any, headers: dict[bytes, bytes]) -> None:
         """Also keeps the lines as they came, for an application that passes them on."""
         self.header_lines: list[bytes] = []
 
