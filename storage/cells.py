@@ -1,4 +1,4 @@
-"""Turns the Arrow result of a user's SQL into strict JSON values, within limits."""
+"""Turns the result of a user's SQL into strict JSON values, within limits."""
 
 import datetime
 from collections.abc import Iterable
@@ -31,10 +31,10 @@ def _cells(column: pa.Array) -> Iterable[Value]:
     if pa.types.is_timestamp(column.type):
         # Python's datetime has no nanoseconds and no infinity.
         return [text and text.replace(" ", "T") for text in column.cast(pa.string()).to_pylist()]
-    return map(_cell, column.to_pylist())
+    return map(cell, column.to_pylist())
 
 
-def _cell(value: Any) -> Value:
+def cell(value: Any) -> Value:
     match value:
         case None | bool() | int() | str():
             return value
@@ -47,9 +47,11 @@ def _cell(value: Any) -> Value:
         case pa.MonthDayNano():
             return f"P{value.months}M{value.days}DT{value.nanoseconds / 1e9:g}S"
         case list() | tuple():
-            return [_cell(item) for item in value]
+            return [cell(item) for item in value]
         case dict():
-            return {str(key): _cell(item) for key, item in value.items()}
+            return {str(key): cell(item) for key, item in value.items()}
+        case datetime.datetime():
+            return value.isoformat(timespec="microseconds")
         case datetime.date() | datetime.time():
             return value.isoformat()
     return str(value)

@@ -2,18 +2,23 @@
 
 import re
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, Literal
 
 
 class Statement(ABC):
     """Collects the parameters of one statement while its text is put together.
 
-    Values are only ever bound, never written into the text.
+    Values reach the text only through `bind`.
     """
 
     runs = "runs"
-    """The table expressions to read from, with one row for each run and each record."""
+    """The table expressions to read from, with one row for each run, each record and each origin."""
     records = "records"
+    origins = "origins"
+    record_copies = "records"
+    """It may also have copies that a later one replaced, which makes it quicker to read."""
+    copy_order = ""
+    """What follows a SELECT from it, if two copies may have one `seq`, so that the later comes last."""
 
     def __init__(self) -> None:
         self.parameters: dict[str, Any] = {}
@@ -22,9 +27,13 @@ class Statement(ABC):
         """The parameters, named `p0`, `p1` and so on, that ended up in the text."""
         return {name: self.parameters[name] for name in re.findall(r"(?<=[${])p\d+", text)}
 
+    def near_runs(self, starts: list[int], least_seq: int) -> str:
+        """Lets the engine skip most runs but those with these starts, whose `last_seq` is at least this."""
+        return f"last_seq >= {least_seq:d}"
+
     @abstractmethod
     def bind(self, value: str | int | float) -> str:
-        """A placeholder for the value."""
+        """An expression for the value, which no value can break out of."""
 
     @abstractmethod
     def one_of(self, expression: str, values: list[str] | list[int]) -> str:
@@ -48,6 +57,21 @@ class Statement(ABC):
     @abstractmethod
     def json_text(self, document: str, *path: str | int) -> str:
         """The value at a path: a string as it is, any other value as JSON, and NULL when there is none."""
+
+    @abstractmethod
+    def json_value(self, document: str, *path: str | int) -> str:
+        """The value at a path as JSON, and NULL when there is none."""
+
+    @abstractmethod
+    def json_items(self, document: str, key: str) -> str:
+        """A list of the items, as JSON, of the array under a key."""
+
+    @abstractmethod
+    def cast(self, value: str, kind: Literal["integer", "float", "boolean"]) -> str:
+        """NULL stays NULL."""
+
+    @abstractmethod
+    def timestamp(self, nanoseconds: str) -> str: ...
 
     @abstractmethod
     def value_at_least(self, value: str, order: str) -> str:

@@ -98,7 +98,8 @@ def attribute_values(sql: Statement, where: RunFilter, key: str) -> str:
     allowed = "true" if is_safe_attribute(key) else readable(sql, where)
     # Looking for the key in the text is far quicker than parsing every document.
     holds_key = sql.contains("attributes", sql.bind(encode(key).decode() + ":"))
-    on_origins = f"SELECT origin, {sql.json_text('encoded', 0, 'attributes', key)} AS value FROM origins"
+    on_origin = sql.json_text("encoded", 0, "attributes", key)
+    on_origins = f"SELECT origin, {on_origin} AS value FROM {sql.origins}"
     return f"""
         SELECT project_id, run_id, value, rank FROM (
             SELECT project_id, run_id, {sql.json_text("attributes", key)} AS value,

@@ -1,7 +1,7 @@
 """The reads that every SQL engine answers the same way, over `records`, `origins` and `runs`."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from spanreel.model.batch import Batch, RunKey
@@ -18,6 +18,7 @@ from spanreel.storage.record_rows import (
     decode_origin,
     digest,
     from_rows,
+    outline_of,
 )
 from spanreel.storage.run_rows import decode_run, summary_of
 from spanreel.storage.store import Store
@@ -62,14 +63,15 @@ class SqlStore(Store):
             wanted = sql.bind(span_id)
             terms.append(f"(type = {SPAN} AND id = {wanted} OR type = {EVENT} AND parent_id = {wanted})")
         columns = ", ".join(WHOLE_COLUMNS if payloads else OUTLINE_COLUMNS)
-        rows = self.rows(sql, f"SELECT {columns} FROM {sql.records} WHERE {' AND '.join(terms)}")
+        text = f"SELECT {columns} FROM {sql.record_copies} WHERE {' AND '.join(terms)} {sql.copy_order}"
+        rows = self.rows(sql, text)
         rows.sort(key=lambda row: row[0])
         runs = from_rows(rows, self.origins({row[_ORIGIN] for row in rows}) if payloads else {})
         return {key: runs[key] for key in keys if key in runs}
 
     def origins(self, digests: set[int]) -> dict[int, Any]:
         sql = self.statement()
-        text = f"SELECT origin, encoded FROM origins WHERE {sql.one_of('origin', list(digests))}"
+        text = f"SELECT origin, encoded FROM {sql.origins} WHERE {sql.one_of('origin', list(digests))}"
         return {number: decode_origin(encoded) for number, encoded in self.rows(sql, text)}
 
     def load(self, key: RunKey, *, payloads: bool = True) -> tuple[Run, Batch] | None:
@@ -92,28 +94,33 @@ class SqlStore(Store):
 
     def find(self, where: RunFilter, page: Page) -> tuple[list[Run], Position | None]:
         self.settle()
+        return self.page_of(where, page)
+
+    def page_of(self, where: RunFilter, page: Page) -> tuple[list[Run], Position | None]:
         sql = self.statement()
         order = (_SORT_COLUMNS[page.sort], "id", "project_id")
         condition = f"{filters.condition(sql, where)} AND {_after(sql, order, page.after, page.descending)}"
         found = self.rows(
             sql,
-            f"""SELECT {", ".join(order)}, run_hash, last_seq FROM {sql.runs} WHERE {condition}
+            f"""SELECT {", ".join(order)}, run_hash, last_seq, start_ns FROM {sql.runs} WHERE {condition}
             ORDER BY {_order_by(order, page.descending)} LIMIT {page.limit + 1:d}""",
         )
         shown = found[: page.limit]
         if not shown:
             return [], None
         # Summaries are large, so they are fetched only once the page is chosen.
-        sql = self.statement()
-        summaries = self.rows(
-            sql,
-            f"""SELECT id, project_id, summary FROM {sql.runs}
-            WHERE last_seq >= {min(row[4] for row in shown):d}
-                AND {sql.one_of("run_hash", [row[3] for row in shown])}""",
-        )
-        by_key = {row[:2]: row[2] for row in summaries}
+        near = sql.near_runs([row[5] for row in shown], min(row[4] for row in shown))
+        by_key = self._summaries_of([row[3] for row in shown], near)
+        if moved := [row[3] for row in shown if row[1:3] not in by_key]:
+            by_key |= self._summaries_of(moved, "true")
         runs = [decode_run(by_key[row[1:3]]) for row in shown if row[1:3] in by_key]
         return runs, Position(*shown[-1][:3]) if len(found) > page.limit else None
+
+    def _summaries_of(self, run_hashes: list[int], near: str) -> dict[tuple[Any, ...], str]:
+        sql = self.statement()
+        wanted = sql.one_of("run_hash", run_hashes)
+        rows = self.rows(sql, f"SELECT id, project_id, summary FROM {sql.runs} WHERE {near} AND {wanted}")
+        return {row[:2]: row[2] for row in rows}
 
     def keys(self, where: RunFilter) -> list[RunKey]:
         self.settle()
@@ -149,6 +156,13 @@ class SqlStore(Store):
         self.settle()
         sql = self.statement()
         return [row[0] for row in self.rows(sql, f"SELECT DISTINCT project_id FROM {sql.runs} ORDER BY 1")]
+
+
+def rederived_outlines(run: RunRecords, derive: Callable[[Batch], None]) -> list[tuple[int, bytes]]:
+    """Derives a run's facts again, in place. Returns the `seq` and outline of each record that changed."""
+    before = [(seq, record, outline_of(record)) for seq, record in run.latest.values()]
+    derive(run.batch())
+    return [(seq, new) for seq, record, old in before if (new := outline_of(record)) != old]
 
 
 def _order_by(columns: tuple[str, ...], descending: bool) -> str:

@@ -10,6 +10,7 @@ from spanreel.storage.duckdb.database import Cursor
 
 _MOST_LISTED = 64
 """A short IN list lets DuckDB skip row groups. A long one takes longer to plan than a join to run."""
+_TYPES = {"integer": "BIGINT", "float": "DOUBLE", "boolean": "BOOLEAN"}
 
 
 class DuckDBStatement(Statement):
@@ -42,8 +43,22 @@ class DuckDBStatement(Statement):
         return f"unnest({items})"
 
     def json_text(self, document: str, *path: str | int) -> str:
-        pointer = "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
-        return f"json_extract_string({document}, {self.bind(pointer)})"
+        return f"json_extract_string({document}, {self._pointer(path)})"
+
+    def json_value(self, document: str, *path: str | int) -> str:
+        return f"json_extract({document}, {self._pointer(path)})" if path else f"{document}::JSON"
+
+    def json_items(self, document: str, key: str) -> str:
+        return f"json_extract({document}, {self.bind(f'$.{key}[*]')})"
+
+    def _pointer(self, path: tuple[str | int, ...]) -> str:
+        return self.bind("".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path))
+
+    def cast(self, value: str, kind: str) -> str:
+        return f"CAST({value} AS {_TYPES[kind]})"
+
+    def timestamp(self, nanoseconds: str) -> str:
+        return f"make_timestamp({nanoseconds} // 1000)"
 
     def value_at_least(self, value: str, order: str) -> str:
         return f"arg_min_null({value}, {order})"

@@ -12,11 +12,12 @@ from typing import Any
 
 import duckdb
 
-from spanreel.model.errors import BadInput, LimitExceeded
+from spanreel.model.errors import BadInput
 from spanreel.model.query import Table
 from spanreel.storage.cells import table_from
 from spanreel.storage.duckdb.database import Cursor
-from spanreel.storage.duckdb.views import VIEW_NAMES, create_views
+from spanreel.storage.duckdb.views import create_views
+from spanreel.storage.views import VIEW_NAMES, refusal, too_slow
 
 _QUERY_NODES = {"SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "CTE_NODE"}
 _SOURCES = {
@@ -61,9 +62,7 @@ def run(
         return table_from(result, max_rows)
     except (duckdb.Error, OSError) as error:
         if timer.finished.is_set() or "interrupt" in str(error).lower():
-            raise LimitExceeded(
-                f"The query took more than {timeout_seconds:g} s (limits.sql_timeout_seconds). Narrow it."
-            ) from None
+            raise too_slow(timeout_seconds) from None
         if isinstance(error, duckdb.FatalException):
             raise
         raise BadInput(str(error)) from None
@@ -82,7 +81,7 @@ def _check(cursor: Cursor, sql: str) -> None:
     if parsed["error"] and parsed["error_type"] == "parser":
         raise BadInput(f"The query has a mistake: {parsed['error_message']}")
     if parsed["error"] or len(parsed["statements"]) != 1:
-        raise _refusal("Only one SELECT statement is allowed")
+        raise refusal("Only one SELECT statement is allowed")
     if not _impure:
         _impure.update([name for (name,) in cursor.execute(_IMPURE_FUNCTIONS).fetchall()])
     nodes = list(_objects(parsed["statements"]))
@@ -103,17 +102,17 @@ def _check_node(node: dict[str, Any], tables: set[str]) -> None:
     path = [step.lower() for step in node.get("qualified_name", {}).get("path", ())]
     if "class" in node:
         if path and path[-1] in _impure:
-            raise _refusal(f"The function {path[-1]} is not allowed")
+            raise refusal(f"The function {path[-1]} is not allowed")
     elif isinstance(kind, str) and kind.endswith("_NODE"):
         if kind not in _QUERY_NODES:
-            raise _refusal("Only one SELECT statement is allowed")
+            raise refusal("Only one SELECT statement is allowed")
     elif isinstance(kind, str) and "query_location" in node:
         if kind not in _SOURCES or (kind == "SHOW_REF" and "query" not in node):
-            raise _refusal("That kind of source is not allowed")
+            raise refusal("That kind of source is not allowed")
         if kind == "BASE_TABLE" and (len(path) != 1 or path[0] not in tables):
-            raise _refusal(f"There is no view {'.'.join(path)!r}")
+            raise refusal(f"There is no view {'.'.join(path)!r}")
         if kind == "TABLE_FUNCTION" and node["function"].get("function_name") not in _TABLE_FUNCTIONS:
-            raise _refusal("The only table functions are unnest and range")
+            raise refusal("The only table functions are unnest and range")
 
 
 def _objects(tree: Any) -> Iterator[dict[str, Any]]:
@@ -125,7 +124,3 @@ def _objects(tree: Any) -> Iterator[dict[str, Any]]:
             waiting += item.values()
         elif isinstance(item, list):
             waiting += item
-
-
-def _refusal(reason: str) -> BadInput:
-    return BadInput(f"{reason}. SQL here reads the views {', '.join(VIEW_NAMES)}.")
