@@ -38,6 +38,9 @@ def without_binary(value: Value) -> Value:
 
     def describe(match: re.Match[bytes]) -> bytes:
         mime_type, data, bare = (group.decode() for group in match.groups(b""))
+        if bare and not all(re.search(kind, bare[:512]) for kind in ("[A-Z]", "[a-z]", "[0-9]")):
+            # Base64 mixes all three, which a run of digits, a hex dump or a DNA sequence does not.
+            return match[0]
         return msgspec.json.encode(blob_part(data or bare, mime_type))
 
     encoded, found = _BINARY_STRING.subn(describe, msgspec.json.encode([value]))

@@ -20,7 +20,7 @@ class Credentials:
         pairs += [(name, unquote_plus(value)) for name, value in pairs]
         named = [value for name, value in (*headers.items(), *pairs) if _CREDENTIAL_NAME(name.lower())]
         secrets = {piece for value in named for piece in _pieces(value)}
-        self._in_errors = _longest_first(secrets | {value for _, value in pairs})
+        self._in_errors = _longest_first(secrets | {value for _, value in pairs if len(value) >= 8})
         # Local servers take placeholders such as `ollama` or `anything`, which are ordinary words elsewhere.
         self._in_content = _longest_first(
             {text for text in secrets if len(text) >= 12 or (len(text) >= 8 and re.search(r"\d", text))}
@@ -30,7 +30,7 @@ class Credentials:
         return _masked(text, self._in_content)
 
     def from_error(self, text: str) -> str:
-        """An error may repeat the URL, so any value of the query counts."""
+        """An error may repeat the URL, so any longer value of the query counts."""
         return _masked(text, self._in_errors)
 
 
