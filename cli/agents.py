@@ -134,7 +134,7 @@ def command() -> None:
 def add(target: Target, name: str, agent_url: str, driver: str, enable: bool, **options: Any) -> None:
     """Register the agent whose base URL is AGENT_URL. Nothing is sent to it until it is enabled."""
     project_id = target.project or DEFAULT_PROJECT
-    new = {"project_id": project_id, "name": name, "url": agent_url, "driver": driver}
+    new: Document = {"project_id": project_id, "name": name, "url": agent_url, "driver": driver}
     new |= _fields({}, **options) | {"outbound_enabled": enable}
     with target.connect(create=True) as api:
         if _is_taken(api, project_id, name):
@@ -177,7 +177,12 @@ def list_agents(target: Target) -> None:
     if target.as_json:
         print_json(agents)
     elif agents:
-        titles = [Column("STATE"), Column("DRIVER", spare=2), "URL", Column("CREDENTIAL", spare=3)]
+        titles: list[Column | str] = [
+            Column("STATE"),
+            Column("DRIVER", spare=2),
+            "URL",
+            Column("CREDENTIAL", spare=3),
+        ]
         print_table(
             ["NAME", *titles, Column("PROJECT", spare=1), Column("ID", spare=4)],
             (

@@ -202,7 +202,7 @@ class Replay(Struct, frozen=True, kw_only=True):
     ended_ns: int | None = None
     turns_total: int = 0
     content_withheld: str | None = None
-    """`missing_scope`, `policy_denies_read`, `policy_unreadable`, `not_stored` or `erased`."""
+    """`missing_scope`, `policy_denies_read`, `policy_unreadable`, `not_stored`, `expired` or `erased`."""
     turns: list[ReplayTurn] = []
     """Those that the replay came to."""
 

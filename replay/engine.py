@@ -61,6 +61,7 @@ class ReplayEngine:
         self._lines: set[Line] = set()
         self._lines_changed = threading.Condition()
         self._closed = False
+        self._expired_until_ns = 0
 
     def close(self) -> None:
         """Cuts every send short. A replay that was running stays `STARTED`, with true counters."""
@@ -103,9 +104,12 @@ class ReplayEngine:
             self._take(job.line)
             self._jobs[replay.id] = job
             if job.admit(confirmed):
-                threading.Thread(target=self._run, args=(job, verify), name="replay", daemon=True).start()
-            else:
-                self._retire(job)
+                try:
+                    threading.Thread(target=self._run, args=(job, verify), name="replay", daemon=True).start()
+                    return replay.id
+                except RuntimeError:
+                    job.stop(Stop("internal_error", "The server has no thread left. Try again."))
+            self._retire(job)
         return replay.id
 
     def _run(self, job: Job, verify: Callable[[], Recording]) -> None:
@@ -244,6 +248,16 @@ class ReplayEngine:
                 for attempt in attempts:
                     self.attempts.erase(cursor, attempt)
         return ReplayErasure(len(replays), len(attempts)), _trace_ids(attempts)
+
+    def expire(self, cutoff_ns: int) -> int:
+        """Takes the content out of older replays and drives, and returns how many had any."""
+        with self._control.lock:
+            until_ns = min([cutoff_ns, *(job.replay.started_ns for job in self._jobs.values())])
+            with self._control.writing() as cursor:
+                logs = (self._replays, self.attempts)
+                emptied = sum(log.expire(cursor, self._expired_until_ns, until_ns) for log in logs)
+            self._expired_until_ns = until_ns
+        return emptied
 
     def _permission(self, agent: Agent) -> Permission:
         return Permission(self.agents, self._policies, agent)

@@ -22,10 +22,10 @@ class Replays:
         self._backend, self._caller, self._engine = backend, caller, backend.replays
 
     def recording(self, runs: list[Run]) -> Recording:
-        """The check on one session's runs. Its turns are not disclosed."""
+        """The check on one session's runs, as `Sessions` gives them. Its turns are not disclosed."""
         project_id = runs[0].project_id if runs else ""
         return check_recording(
-            self._engine.without_caused(runs),
+            runs,
             max_turns=self._backend.config.replay.max_turns,
             canonical_person=partial(self._backend.aliases.main_id, project_id),
             now_ns=time.time_ns(),

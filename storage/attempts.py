@@ -64,6 +64,18 @@ class AttemptLog:
         )
         return [_decode(document) for (document,) in rows]
 
+    def expire(self, cursor: Cursor, since_ns: int, until_ns: int) -> int:
+        """Takes the content out of the drives that started in that time. Returns how many had any."""
+        rows = cursor.execute(
+            """SELECT document FROM drive_attempts
+            WHERE started_ns >= ? AND started_ns < ? AND replay_id IS NULL""",
+            [since_ns, until_ns],
+        ).fetchall()
+        drives = [drive for (document,) in rows if (drive := _decode(document)).message or drive.reply_json]
+        for drive in drives:
+            self.update(cursor, drive.without_content("expired"))
+        return len(drives)
+
     def erase(self, cursor: Cursor, attempt: Attempt) -> None:
         """The row stays, since the limit counts it."""
         self.update(cursor, replace(attempt, request_sha256=None, trace_id=None))

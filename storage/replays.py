@@ -81,6 +81,18 @@ class ReplayLog:
         )
         return [id for (id,) in rows]
 
+    def expire(self, cursor: Cursor, since_ns: int, until_ns: int) -> int:
+        """Takes the content out of the replays that started in that time. Returns how many had any."""
+        rows = cursor.execute(
+            """SELECT document FROM replays WHERE started_ns >= ? AND started_ns < ?
+            AND id IN (SELECT replay_id FROM replay_turns WHERE whole <> without_content)""",
+            [since_ns, until_ns],
+        ).fetchall()
+        for replay in (_decode_replay(document) for (document,) in rows):
+            self.update(cursor, replay.without_content("expired"))
+            cursor.execute("UPDATE replay_turns SET whole = without_content WHERE replay_id = ?", [replay.id])
+        return len(rows)
+
     def find(
         self, where: ReplayFilter, limit: int, after: Position | None = None, *, content: bool
     ) -> list[Replay]:

@@ -3,6 +3,11 @@
 import itertools
 
 import pytest
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from spanreel.sdk import ReplayClient
 from tests.replay.targets import echo, scripted_agent
@@ -82,6 +87,33 @@ class Project:
 
     def cli(self, *arguments, **options):
         return self.server.cli(*arguments, "--project", self.id, **options)
+
+
+def record_run(server, project_id, text, tools, tokens, *, headers=None, key=None):
+    """A turn as an instrumented agent records it, always under the same session key."""
+    provider = TracerProvider(resource=Resource({"project.id": project_id}))
+    authorization = {"Authorization": f"Bearer {key}"} if key else None
+    provider.add_span_processor(
+        SimpleSpanProcessor(OTLPSpanExporter(f"{server.otlp_http}/v1/traces", headers=authorization))
+    )
+    tracer, parent = provider.get_tracer("agent"), TraceContextTextMapPropagator().extract(headers or {})
+    root = {
+        "session.id": SESSION,
+        "user.id": PERSON,
+        "spanreel.turn.user_text": text,
+        "spanreel.turn.response": echo(text),
+    }
+    with tracer.start_as_current_span("turn", parent, attributes=root):
+        for name, arguments in tools.items():
+            tool = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name}
+            tracer.start_span(name, attributes=tool | {"gen_ai.tool.call.arguments": arguments}).end()
+        call = {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.request.model": "gpt-4o",
+            "gen_ai.usage.input_tokens": tokens,
+        }
+        tracer.start_span("chat", attributes=call).end()
+    provider.shutdown()
 
 
 def ending(result):

@@ -1,4 +1,4 @@
-"""Agents to replay against, on loopback: a real a2a-sdk server, and a scripted one for what that never does."""
+"""Agents to replay against, on loopback: a real a2a-sdk server, and a scripted one for odd behaviour."""
 
 import asyncio
 import json
@@ -139,7 +139,7 @@ def text_of(request):
 
 @contextmanager
 def scripted_agent(tls=None):
-    """`on_get` and `on_post` take a request and give JSON, `(status, headers, body)`, or a generator of bytes.
+    """`on_get` and `on_post` take a request and give JSON, `(status, headers, body)`, or raw pieces.
 
     By default it echoes over A2A 1.0. `hold` makes it wait for `release` before it answers a turn.
     """

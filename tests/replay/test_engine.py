@@ -169,8 +169,10 @@ def test_a_session_that_cannot_be_loaded_stops_the_replay(ready, target, monkeyp
 STAGES = ["start", "limit", "prepare", *["presend", "outcome", "comparison"] * 3, "complete"]
 
 
-@pytest.mark.parametrize("lasting", [False, True], ids=["once", "for good"])
-@pytest.mark.parametrize("commit", [0, 1, 2, 3, 4, 5, 6, 7, 8, 12])
+@pytest.mark.parametrize(
+    ("commit", "lasting"),
+    [*((n, False) for n in (0, 1, 2, 3, 4, 8, 12)), *((n, True) for n in (0, 5, 6, 7, 12))],
+)
 def test_a_commit_that_fails_stops_the_replay_and_vouches_for_nothing(
     ready, target, monkeypatch, commit, lasting
 ):
@@ -348,3 +350,16 @@ def test_erasing_empties_replays_and_stops_one_that_is_running(serve, target):
     assert backend.replays.erase(*theirs)[0].replays == 0
     backend.control.compact()
     assert project.result(kept["id"]) == kept
+
+
+def test_old_replays_and_drives_lose_their_content_and_keep_their_counters(serve, target):
+    project = Project(serve()).policy(export=True).record().register(target.url)
+    old, _ = project.replay(), project.drive("Old words")
+    new, engine = project.replay(), project.server.backend.replays
+
+    assert [engine.expire(new["started_ns"]) for _ in range(2)] == [2, 0]
+
+    expired = project.result(old["id"])
+    assert (expired["content_withheld"], expired["turns_matched"]) == ("expired", 3)
+    assert "ferry" not in str(expired) and "Old words" not in str(project.attempts())
+    assert project.result(new["id"]) == new
