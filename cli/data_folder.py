@@ -1,5 +1,6 @@
 """The data folder: private to its user, owned by one process, and the place to find that process."""
 
+import logging
 import os
 import secrets
 from collections.abc import Iterator
@@ -11,6 +12,8 @@ from filelock import FileLock, Timeout
 from platformdirs import user_data_path
 
 from spanreel.model.errors import ConfigError
+
+log = logging.getLogger(__name__)
 
 
 class Owner(msgspec.Struct):
@@ -60,7 +63,13 @@ class DataFolder:
             lock.release()
 
     def announce(self, url: str | None) -> None:
-        self._write(self._owner_file, msgspec.json.encode(Owner(os.getpid(), url)))
+        """A full disk must not keep the server from starting: it can still be read, and recovers later."""
+        try:
+            self._write(self._owner_file, msgspec.json.encode(Owner(os.getpid(), url)))
+        except ConfigError as error:
+            self._owner_file.unlink(missing_ok=True)
+            if url:
+                log.warning("%s Until the next start, commands need --url %s.", error, url)
 
     def owner(self) -> Owner | None:
         """The file outlives a process that was killed, so the lock decides whether there is one."""
@@ -82,7 +91,7 @@ class DataFolder:
         """A command that opens the folder by itself then redacts and prices as the server does."""
         if path is None:
             self._config_file.unlink(missing_ok=True)
-        else:
+        elif self.remembered_config() != path.absolute():
             self._write(self._config_file, os.fsencode(path.absolute()))
 
     def remembered_config(self) -> Path | None:
@@ -98,7 +107,11 @@ class DataFolder:
         draft = path.with_suffix(".new")
         try:
             draft.touch(0o600)
-            draft.write_bytes(content)
+            with draft.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
             draft.replace(path)
         except OSError as error:
+            draft.unlink(missing_ok=True)
             raise ConfigError(f"Can't write {path}: {error.strerror}. Free some space there.") from None

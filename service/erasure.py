@@ -148,9 +148,8 @@ class Erasure:
         self._erase_from_exporters(keys)
 
     def _annotations(self, keys: list[RunKey]) -> int:
-        """Loaded a few runs at a time, since nothing bounds their size."""
-        parts = (self._store.load_many(keys[at : at + 64]) for at in range(0, len(keys), 64))
-        return sum(len(records.annotations) for part in parts for _, records in part.values())
+        loaded = filter(None, (self._store.load(key, payloads=False) for key in keys))
+        return sum(len(records.annotations) for _, records in loaded)
 
     def _erase_from_exporters(self, keys: list[RunKey]) -> None:
         exporters = self._backend.collector.exporters.values()

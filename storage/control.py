@@ -20,6 +20,9 @@ class ControlStore:
 
     def close(self) -> None:
         self.database.close()
+        # Upkeep fails at its next step now, and tidies up while the folder is still ours.
+        if self.upkeep.acquire(timeout=0.5):
+            self.upkeep.release()
 
     @contextmanager
     def writing(self) -> Iterator[Cursor]:

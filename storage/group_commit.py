@@ -12,6 +12,7 @@ T = TypeVar("T")
 
 _PATIENCE_SECONDS = 8
 """Senders give up after ten, so a stalled disk is answered before then."""
+_CLOSED = "The store is closed. Try again when the server is back."
 
 
 @dataclass(eq=False)
@@ -28,25 +29,37 @@ class GroupCommit(Generic[T]):
         self._waiting: list[_Ticket[T]] = []
         self._committing = False
         self._pauses_wanted = 0
+        self._writers_next = self._closed = False
 
     @property
     def depth(self) -> int:
         return len(self._waiting)
+
+    def close(self) -> None:
+        """Sends every waiting writer away, however stalled the commit before them is."""
+        with self._turn:
+            self._closed = True
+            self._turn.notify_all()
+
+    def _free_for_writers(self) -> bool:
+        return not self._committing and (self._writers_next or not self._pauses_wanted)
 
     def submit(self, item: T) -> None:
         """Returns when a commit that held the item has ended, or raises what that commit raised."""
         ticket = _Ticket(item)
         with self._turn:
             self._waiting.append(ticket)
-            if not self._turn.wait_for(
-                lambda: ticket.done or not (self._committing or self._pauses_wanted), _PATIENCE_SECONDS
-            ):
+            self._turn.wait_for(
+                lambda: ticket.done or self._closed or self._free_for_writers(), _PATIENCE_SECONDS
+            )
+            if not ticket.done and (self._closed or not self._free_for_writers()):
                 if ticket in self._waiting:
                     self._waiting.remove(ticket)
-                raise TryAgain("The store's disk is not keeping up. Try again.")
+                self._turn.notify_all()
+                raise TryAgain(_CLOSED if self._closed else "The store's disk is not keeping up. Try again.")
             group = [] if ticket.done else self._waiting
             if group:
-                self._waiting, self._committing = [], True
+                self._waiting, self._committing, self._writers_next = [], True, False
         if group:
             self._lead(group)
         if ticket.error:
@@ -66,15 +79,21 @@ class GroupCommit(Generic[T]):
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """No commit runs inside this block."""
+        """No commit runs inside this block. Writers that waited for one pause go before the next."""
+
+        def free() -> bool:
+            return not (self._committing or (self._writers_next and self._waiting))
+
         with self._turn:
             self._pauses_wanted += 1
-            self._turn.wait_for(lambda: not self._committing)
+            self._turn.wait_for(lambda: self._closed or free())
             self._pauses_wanted -= 1
+            if self._closed:
+                raise TryAgain(_CLOSED)
             self._committing = True
         try:
             yield
         finally:
             with self._turn:
-                self._committing = False
+                self._committing, self._writers_next = False, bool(self._waiting)
                 self._turn.notify_all()

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -11,24 +12,25 @@ from typing import Any
 import duckdb
 
 from spanreel.model.errors import ConfigError, TryAgain
+from spanreel.storage.duckdb.cursors import LIVE as LIVE
+from spanreel.storage.duckdb.cursors import Cursor as Cursor
+from spanreel.storage.duckdb.cursors import Cursors
 
 log = logging.getLogger(__name__)
 
-Cursor = duckdb.DuckDBPyConnection
-
-LIVE = "live"
-"""The catalog name of the open file."""
-
-# A checkpoint rewrites the last row group, and writers wait for it, so both are kept small.
+# A checkpoint rewrites the last row groups, and writers wait for it, so both are kept small.
 _ATTACH_OPTIONS = "(ROW_GROUP_SIZE 8192, STORAGE_VERSION 'v2.0.0')"
 _CHECKPOINT_THRESHOLD = "64MB"
-_READER_GRACE_SECONDS = 1
+_MERGES_PER_CHECKPOINT = 100
+_READER_GRACE_SECONDS = 0.5
+_PATIENCE_SECONDS = 2
 _UNAVAILABLE = (
     duckdb.IOException,
     duckdb.FatalException,
     duckdb.TransactionException,
     duckdb.OutOfMemoryException,
     duckdb.InterruptException,
+    duckdb.CatalogException,  # What was attached or held in memory is gone once the file has been reopened.
 )
 
 
@@ -43,16 +45,14 @@ class Database:
         self.path = path.absolute()
         self._migrations = migrations
         self._memory_limit = memory_limit
-        self._gate = threading.Condition()
-        self._idle: list[Cursor] = []
-        self._busy: set[Cursor] = set()
-        self._owner: int | None = None
-        self._root: Cursor | None = None
-        self._broken = self._closed = False
+        self._cursors = Cursors()
+        self._broken = self._merges = False
+        self._had_fault = False
+        self._reopening = threading.Lock()
         _remove(self._rewritten)
         try:
             self._open()
-        except duckdb.Error as error:
+        except (duckdb.Error, OSError) as error:
             reason = str(error).splitlines()[0]
             raise ConfigError(f"Can't open {path}: {reason}") from None
 
@@ -61,12 +61,16 @@ class Database:
         return self.path.with_suffix(".rewrite")
 
     def _open(self) -> None:
+        spilled = f"{self.path}.tmp"
+        # A process that was killed leaves what it had spilled, which no erasure would reach.
+        shutil.rmtree(spilled, ignore_errors=True)
         settings: dict[str, Any] = {
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             "checkpoint_threshold": _CHECKPOINT_THRESHOLD,
             "memory_limit": self._memory_limit,
-            "temp_directory": f"{self.path}.tmp",
+            "temp_directory": spilled,
+            "max_vacuum_tasks": _MERGES_PER_CHECKPOINT * self._merges,
             "allocator_background_threads": True,
         }
         root = duckdb.connect(config=settings)
@@ -82,7 +86,7 @@ class Database:
         except BaseException:
             root.close()
             raise
-        self._root, self._broken = root, False
+        self._cursors.root, self._broken = root, False
 
     def _attach(self, cursor: Cursor, path: Path, name: str) -> None:
         cursor.execute(f"ATTACH {literal(path)} AS {name} {_ATTACH_OPTIONS}; USE {name}")
@@ -97,103 +101,102 @@ class Database:
         for number, migration in enumerate(self._migrations[version:], version + 1):
             cursor.execute(f"BEGIN; {migration}; INSERT INTO schema_version VALUES ({number}); COMMIT")
 
+    def merge_row_groups(self, wanted: bool) -> None:
+        """Whether checkpoints join small row groups and drop their deleted rows. It is off at first.
+
+        A merge holds 8,192 rows in memory whatever their size, so a file of large rows must go without.
+        """
+        self._merges = wanted and not self._had_fault
+        self.rows(f"SET max_vacuum_tasks = {_MERGES_PER_CHECKPOINT * self._merges}")
+
     @contextmanager
     def cursor(self, *, pooled: bool = True) -> Iterator[Cursor]:
-        """A connection for this thread alone; don't nest them. Faults of the disk become `TryAgain`.
+        """A connection for this thread alone. Faults of the disk become `TryAgain`.
 
         One that is not `pooled` starts outside the file's catalog and is thrown away afterwards.
         """
+        with self._faults():
+            if self._broken:
+                self._reopen()
+            cursor = self._cursors.borrow(pooled)
         try:
-            cursor = self._borrow(pooled)
-            try:
+            with self._faults():
                 yield cursor
-            except BaseException:
-                pooled = False  # Closing it rolls back whatever it had begun.
-                raise
-            finally:
-                self._give_back(cursor, pooled)
+        except BaseException:
+            pooled = False  # Closing it rolls back whatever it had begun.
+            raise
+        finally:
+            self._cursors.give_back(cursor, pooled)
+
+    @contextmanager
+    def _faults(self) -> Iterator[None]:
+        try:
+            yield
         except _UNAVAILABLE as error:
-            # After a failed checkpoint DuckDB refuses everything until the file is opened again.
-            self._broken |= isinstance(error, duckdb.FatalException)
-            reason = str(error).splitlines()[0].replace(f"{self.path.parent}{os.sep}", "")
+            # After a failed checkpoint DuckDB refuses everything, and only its words say so.
+            if isinstance(error, duckdb.FatalException) or "has been invalidated" in str(error):
+                self._broken = True
+            reason = str(error).splitlines()[0].rpartition("Original error: ")[2]
+            reason = reason.replace(f"{self.path.parent}{os.sep}", "")
             raise TryAgain(f"The store can't do this now ({reason}). Try again.") from error
+        except OSError as error:
+            raise TryAgain(f"The store can't do this now ({error.strerror}). Try again.") from error
+
+    def _reopen(self) -> None:
+        if self._cursors.closed or self._cursors.is_alone() or self._cursors.held_by_this_thread():
+            return
+        with self._reopening:
+            if self._broken:
+                with self._cursors.alone(0, _PATIENCE_SECONDS):
+                    log.warning("Opening %s again after a fault.", self.path.name)
+                    # A merge may be what made the checkpoint fail, and would do so again.
+                    self._had_fault, self._merges = True, False
+                    self._cursors.shut()
+                    if not self._cursors.closed:
+                        self._open()
 
     @contextmanager
     def transaction(self) -> Iterator[Cursor]:
         with self.cursor() as cursor:
             cursor.begin()
             yield cursor
-            cursor.commit()
+            try:
+                cursor.commit()
+            except duckdb.IOException as error:
+                # Only the checkpoint after it failed, and the caller must go on to act as the file now says.
+                if "COMMIT succeeded" not in str(error):
+                    raise
+                self._broken = True
 
     def rows(self, text: str, parameters: object = None) -> list[tuple[Any, ...]]:
         with self.cursor() as cursor:
             return cursor.execute(text, parameters).fetchall()
 
-    def _borrow(self, pooled: bool) -> Cursor:
-        if self._broken:
-            with self._alone():
-                if self._broken and not self._closed:
-                    log.warning("Opening %s again after a fault.", self.path.name)
-                    self._shut()
-                    self._open()
-        with self._gate:
-            self._gate.wait_for(lambda: self._owner in (None, threading.get_ident()))
-            if self._root is None:
-                raise TryAgain("The store is closed. Try again when the server is back.")
-            if pooled and self._idle:
-                cursor = self._idle.pop()
-            else:
-                cursor = self._root.cursor()
-                if pooled:
-                    cursor.execute(f"USE {LIVE}")
-            self._busy.add(cursor)
-            return cursor
-
-    def _give_back(self, cursor: Cursor, keep: bool) -> None:
-        if not keep:
-            cursor.close()
-        with self._gate:
-            self._busy.remove(cursor)
-            if keep:
-                self._idle.append(cursor)
-            self._gate.notify_all()
-
-    @contextmanager
-    def _alone(self) -> Iterator[None]:
-        """Keeps every other thread out. A query that is still running after a moment is interrupted."""
-        with self._gate:
-            self._gate.wait_for(lambda: self._owner is None)
-            self._owner = threading.get_ident()
-            while not self._gate.wait_for(lambda: not self._busy, _READER_GRACE_SECONDS):
-                for cursor in self._busy:
-                    with suppress(duckdb.ConnectionException):
-                        cursor.interrupt()
+    def read(self, text: str, parameters: object = None) -> list[tuple[Any, ...]]:
+        """Like `rows`, for a query that may be asked again if the file is swapped or reopened under it."""
         try:
-            yield
-        finally:
-            with self._gate:
-                self._owner = None
-                self._gate.notify_all()
-
-    def _shut(self) -> None:
-        root, self._root = self._root, None
-        while self._idle:
-            self._idle.pop().close()
-        if root is not None:
-            root.close()
+            return self.rows(text, parameters)
+        except TryAgain as error:
+            if not (self._broken or isinstance(error.__cause__, duckdb.InterruptException)):
+                raise
+        return self.rows(text, parameters)
 
     def close(self) -> None:
-        with self._alone():
-            self._closed = True
-            self._shut()
+        """A stalled disk keeps the file open until the process ends, which loses nothing."""
+        self._cursors.refuse_all()
+        with suppress(TryAgain), self._cursors.alone(0.2, 1):
+            self._cursors.shut()
 
-    def size_bytes(self) -> int:
-        """The blocks in use and the log. The file itself shrinks only when it is rewritten."""
-        [(used,)] = self.rows(
+    def log_bytes(self) -> int:
+        with suppress(FileNotFoundError):
+            return _log_of(self.path).stat().st_size
+        return 0
+
+    def block_bytes(self) -> int:
+        """The blocks in use. The file itself shrinks only when it is rewritten."""
+        [(used,)] = self.read(
             f"SELECT used_blocks * block_size FROM pragma_database_size() WHERE database_name = '{LIVE}'"
         )
-        with suppress(FileNotFoundError):
-            used += _log_of(self.path).stat().st_size
         return int(used)
 
     @contextmanager
@@ -212,19 +215,22 @@ class Database:
                 self.rows("CHECKPOINT fresh")
         finally:
             with suppress(TryAgain):
-                self.rows("DETACH DATABASE IF EXISTS fresh")
+                self.read("DETACH DATABASE IF EXISTS fresh")
             _remove(self._rewritten)
 
     def _swap(self, finish: Callable[[], None]) -> None:
-        with self._alone():
+        with self._cursors.alone(_READER_GRACE_SECONDS, _PATIENCE_SECONDS), self._faults():
             finish()
             # With both logs empty, a crash on either side of the rename leaves one whole file.
             self.rows(f"CHECKPOINT fresh; CHECKPOINT {LIVE}")
-            self._shut()
-            self._broken = True
-            _log_of(self.path).unlink(missing_ok=True)
-            _move(self._rewritten, self.path)
-            self._open()
+            self._cursors.shut()
+            try:
+                _log_of(self.path).unlink(missing_ok=True)
+                _move(self._rewritten, self.path)
+                self._open()
+            except BaseException:
+                self._broken = True
+                raise
 
 
 class Copy:

@@ -1,5 +1,6 @@
 """Copies the live tables into a fresh file while ingest goes on, for compaction and for backups."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,10 +10,14 @@ from spanreel.storage.duckdb.dialect import DuckDBStatement
 from spanreel.storage.duckdb.summaries import Journal, Summaries, delete_by_seq
 from spanreel.storage.duckdb.writer import Writer
 
-_STEP_RECORDS = 131_072
-_LAST_ROUND_RECORDS = 20_000
-"""Writers wait for the last round, so earlier ones go on until no more than this is left."""
-_MOST_ROUNDS = 50
+_STEP_BYTES = 64 * 2**20
+"""A checkpoint follows each step, so no row group of the copy is larger, however large its rows are."""
+_MEASURED_AT_ONCE = 1_000_000
+_RECORD_BYTES = "strlen(outline) + strlen(attributes) + coalesce(strlen(detail), 0) + strlen(name) + 100"
+_RUN_BYTES = "2 * strlen(summary) + 100"
+_LAST_ROUND_SECONDS = 0.5
+"""Writers wait for the last round, which copies what arrived during the one before. That must be brief."""
+_MOST_ROUNDS = 20
 
 
 class Rewrite:
@@ -24,8 +29,9 @@ class Rewrite:
 
     def compact(self) -> None:
         with self._database.copying() as copy, self._caught_up():
-            copy.replace(self._finish)
+            # The copy lacks the origins that no record refers to any more.
             self._writer.known_origins.clear()
+            copy.replace(self._finish)
 
     def back_up(self, path: Path) -> None:
         with self._database.copying(path), self._caught_up():
@@ -36,33 +42,53 @@ class Rewrite:
         """Copies nearly everything, then holds writers back for the block."""
         summaries = self._summaries
         with summaries.lock:
+            # This deletes the records that later copies have replaced.
+            summaries.settle(everything=True)
             summaries.journal = Journal()
         try:
-            self._database.rows("INSERT INTO fresh.runs SELECT * FROM runs")
+            for within in self._steps("runs", "last_seq", _RUN_BYTES, 0, summaries.committed_seq):
+                self._database.rows(f"INSERT INTO fresh.runs SELECT * FROM runs WHERE {within}")
             for _ in range(_MOST_ROUNDS):
+                began = time.monotonic()
                 self._round()
-                if summaries.committed_seq - self._copied_seq < _LAST_ROUND_RECORDS:
+                if time.monotonic() - began < _LAST_ROUND_SECONDS:
                     break
-            with self._writer.commits.paused(), summaries.lock:
+            with summaries.lock, self._writer.commits.paused():
                 yield
         finally:
             with summaries.lock:
                 summaries.journal = None
+
+    def _steps(self, table: str, seq: str, row_bytes: str, after: int, upto: int) -> Iterator[str]:
+        """Conditions that cut the rows in this range of `seq` into steps of about equal bytes."""
+        while after < upto:
+            end = min(after + _MEASURED_AT_ONCE, upto)
+            steps = self._database.rows(
+                f"""SELECT min(place), max(place), sum(bytes) FROM (
+                    SELECT *, sum(bytes) OVER (ORDER BY place) // {_STEP_BYTES} AS step FROM (
+                        SELECT {seq} AS place, {row_bytes} AS bytes FROM {table}
+                        WHERE {seq} > {after} AND {seq} <= {end}
+                    )
+                ) GROUP BY step ORDER BY step"""
+            )
+            for first, last, size in steps:
+                yield f"{seq} BETWEEN {first} AND {last}"
+                if size > _STEP_BYTES / 8:
+                    self._database.rows("CHECKPOINT fresh")
+            after = end
 
     def _round(self) -> None:
         with self._summaries.lock:
             journal, self._summaries.journal = self._summaries.journal, Journal()
             upto = self._summaries.committed_seq
         assert journal is not None
-        while self._copied_seq < upto:
-            end = min(self._copied_seq + _STEP_RECORDS, upto)
-            within = f"seq > {self._copied_seq} AND seq <= {end}"
+        for within in self._steps("records", "seq", _RECORD_BYTES, self._copied_seq, upto):
             self._database.rows(
                 f"""INSERT INTO fresh.records SELECT * FROM records WHERE {within};
                 INSERT INTO fresh.origins SELECT * FROM origins ANTI JOIN fresh.origins USING (origin)
                 WHERE origin IN (SELECT origin FROM records WHERE {within})"""
             )
-            self._copied_seq = end
+        self._copied_seq = upto
         sql = DuckDBStatement()
         changed = sql.one_of("run_hash", list(journal.run_hashes))
         with self._database.transaction() as cursor:
@@ -74,5 +100,6 @@ class Rewrite:
         self._round()
         self._database.rows(
             """INSERT INTO fresh.stale_runs SELECT * FROM stale_runs;
+            INSERT INTO fresh.large_rows SELECT * FROM large_rows;
             INSERT INTO fresh.erased_runs SELECT DISTINCT key_hash, true FROM erased_runs"""
         )

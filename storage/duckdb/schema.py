@@ -33,4 +33,5 @@ MIGRATIONS = (
     CREATE TABLE stale_runs (project_id VARCHAR, id VARCHAR, first_seq BIGINT);
     CREATE TABLE erased_runs (key_hash BIGINT, purged BOOLEAN)
     """,
+    "CREATE TABLE large_rows (seen BOOLEAN)",
 )

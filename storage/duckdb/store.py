@@ -1,7 +1,11 @@
-"""The trace store on one DuckDB file."""
+"""The trace store on one DuckDB file.
+
+Locks are taken in this order: `_maintenance`, the summaries' lock, the pause of commits, then a cursor.
+"""
 
 import threading
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +13,7 @@ import pyarrow as pa
 
 from spanreel.model.batch import Batch, RunKey
 from spanreel.model.component import Meter
+from spanreel.model.errors import TryAgain
 from spanreel.model.query import Table
 from spanreel.model.settings import Limits
 from spanreel.storage import run_rows
@@ -47,17 +52,30 @@ class DuckDBStore(SqlStore):
         self._maintenance = threading.Lock()
 
     def close(self) -> None:
-        self._summaries.close()
+        """Waiting writers are sent away, and a compaction or backup that is under way is cut short."""
+        self._writer.commits.close()
         self._database.close()
+        self._summaries.close()
+        # A rewrite removes its half-made file as it ends, which must be while the folder is still ours.
+        if self._maintenance.acquire(timeout=0.5):
+            self._maintenance.release()
 
     def statement(self) -> Statement:
-        return DuckDBStatement()
+        sql = DuckDBStatement()
+        sql.runs = self._summaries.table
+        return sql
 
     def rows(self, sql: Statement, text: str) -> list[tuple[Any, ...]]:
-        return self._database.rows(text, sql.used_in(text))
+        return self._database.read(text, sql.used_in(text))
 
     def settle(self) -> None:
-        self._summaries.settle(everything=True)
+        self._summaries.catch_up()
+
+    def origins(self, digests: set[int]) -> dict[int, Any]:
+        found = super().origins(digests)
+        if digests - found.keys() - {0}:
+            raise TryAgain("The run was changed or deleted while it was being read. Try again.")
+        return found
 
     def narrow(self, keys: Collection[RunKey]) -> str:
         return self._summaries.seq_range(keys)
@@ -82,12 +100,12 @@ class DuckDBStore(SqlStore):
         max_rows: int,
         timeout_seconds: float,
     ) -> Table:
-        self.settle()
+        self._summaries.settle(everything=True)
         with self._database.cursor(pooled=False) as cursor:
             return user_sql.run(cursor, sql, projects, hidden_projects, max_rows, timeout_seconds)
 
     def rederive(self, derive: Callable[[Batch], None]) -> Iterator[tuple[int, int]]:
-        self.settle()
+        self._summaries.settle(everything=True)
         sizes = self._database.rows("SELECT project_id, id, span_count + 1 FROM runs ORDER BY first_seq")
         step: list[RunKey] = []
         spans = 0
@@ -102,7 +120,7 @@ class DuckDBStore(SqlStore):
 
     def _rederive(self, keys: list[RunKey], derive: Callable[[Batch], None]) -> None:
         with self._maintenance, self._summaries.lock:
-            self.settle()
+            self._summaries.settle(everything=True)
             stored = self._summaries.stored(run_id for _, run_id in keys)
             rows = [stored[key] for key in keys if key in stored]
             if not rows:
@@ -135,7 +153,7 @@ class DuckDBStore(SqlStore):
         doomed = table_of([(*key, key_digest(key)) for key in keys], _KEYS)
         sql = DuckDBStatement()
         hashed = sql.one_of("run_hash", [digest(run_id) for _, run_id in keys])
-        with self._maintenance, self._writer.commits.paused(), self._summaries.lock:
+        with self._maintenance, self._summaries.lock, self._writer.commits.paused():
             within = self.narrow(keys)
             with self._database.transaction() as cursor:
                 execute_with(cursor, "CREATE TEMP TABLE doomed AS SELECT * FROM incoming", doomed)
@@ -165,7 +183,13 @@ class DuckDBStore(SqlStore):
         return bool(self._database.rows("SELECT 1 FROM erased_runs WHERE NOT purged LIMIT 1"))
 
     def size_bytes(self) -> int:
-        return self._database.size_bytes()
+        database = self._database
+        # The log is not compressed, so while it is long it says little about the space that its data needs.
+        if database.log_bytes() > database.block_bytes() / 10:
+            with suppress(TryAgain), self._summaries.lock, self._writer.commits.paused():
+                database.rows("CHECKPOINT")
+        blocks = database.block_bytes()
+        return blocks + min(database.log_bytes(), blocks // 10)
 
     def compact(self) -> None:
         with self._maintenance:

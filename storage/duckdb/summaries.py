@@ -25,12 +25,16 @@ from spanreel.storage.record_rows import RunRecords, digest, table_of
 log = logging.getLogger(__name__)
 
 _ROUND_RECORDS = 4096
+_ROUND_BYTES = 32 * 2**20
 _ROUNDS_BEHIND = 3
 """When this many rounds are waiting, writers wait too, which bounds memory and the work left to a read."""
 _IDLE_SECONDS = 1.0
+_PATIENCE_SECONDS = 5
 _SMALL_RUN = 128
 _QUIET_SECONDS_PER_RECORD = 0.001
 _STALE_RUNS = pa.schema([("project_id", pa.string()), ("id", pa.string()), ("first_seq", pa.int64())])
+_WITH_UNSAVED = """(SELECT * FROM runs ANTI JOIN memory.unsaved_runs USING (project_id, id)
+    UNION ALL SELECT * FROM memory.unsaved_runs)"""
 
 ReadOutlines = Callable[[Collection[RunKey], str], dict[RunKey, RunRecords]]
 
@@ -76,6 +80,8 @@ class Summaries:
         self.lock = threading.RLock()
         """Held by whoever changes the `runs` table."""
         self.journal: Journal | None = None
+        self.table = "runs"
+        """What to read runs from after `catch_up`."""
         self._state = threading.Lock()
         self._stale: dict[RunKey, _Stale] = {}
         self._rounds_waiting = 0.0
@@ -102,7 +108,7 @@ class Summaries:
     def close(self) -> None:
         self._closing = True
         self._wake.set()
-        self._thread.join()
+        self._thread.join(_IDLE_SECONDS)
 
     def note(self, prepared: Prepared, base_seq: int, *, committed: bool) -> None:
         """Takes in a batch. One whose commit failed may have reached the disk all the same."""
@@ -112,7 +118,8 @@ class Summaries:
                 first, last = base_seq + piece.first_seq, base_seq + piece.last_seq
                 self._mark(key, _Stale(first, last, piece.records, now, piece.row if committed else None))
                 self.committed_seq = max(self.committed_seq, last)
-            self._rounds_waiting += prepared.table.num_rows / _ROUND_RECORDS
+            table = prepared.table
+            self._rounds_waiting += max(table.num_rows / _ROUND_RECORDS, size_of(table) / _ROUND_BYTES)
         if self._rounds_waiting >= 1:
             self._wake.set()
 
@@ -124,10 +131,16 @@ class Summaries:
         self._stale[key] = new
 
     def hold_back(self) -> None:
-        if self._rounds_waiting >= _ROUNDS_BEHIND:
-            with self.lock:
-                if self._rounds_waiting >= _ROUNDS_BEHIND:
-                    self.settle(everything=False)
+        """Raises `TryAgain` for as long as summaries are far behind and can't be written."""
+        if self._rounds_waiting < _ROUNDS_BEHIND:
+            return
+        if not self.lock.acquire(timeout=_PATIENCE_SECONDS):
+            raise TryAgain("The store is not keeping up. Try again.")
+        try:
+            if self._rounds_waiting >= _ROUNDS_BEHIND:
+                self.settle(everything=False)
+        finally:
+            self.lock.release()
 
     def most_spans(self, key: RunKey) -> int:
         """An upper bound on a run's stored spans that needs no query."""
@@ -137,7 +150,7 @@ class Summaries:
     def stored(self, run_ids: Iterable[str]) -> dict[RunKey, Stored]:
         wanted = set(run_ids)
         sql = DuckDBStatement()
-        rows = self._database.rows(
+        rows = self._database.read(
             f"""SELECT project_id, id, first_seq, last_seq, span_count + event_count FROM runs
             WHERE {sql.one_of("run_hash", [digest(run_id) for run_id in wanted])}""",
             sql.parameters,
@@ -177,14 +190,50 @@ class Summaries:
             except Exception:
                 log.exception("Summaries failed.")
 
+    def catch_up(self) -> None:
+        """Makes `table` show every commit. Summaries that a full disk has no room for are kept in memory."""
+        if not self._stale and self.table == "runs":
+            return
+        with self.lock:
+            try:
+                self.settle(everything=True)
+                self.table = "runs"
+            except TryAgain:
+                with self._state:
+                    stale, upto = dict(self._stale), self.committed_seq
+                table, _ = self._rows(stale, self.stored(id for _, id in stale), upto)
+                with self._database.cursor() as cursor:
+                    text = "CREATE OR REPLACE TABLE memory.unsaved_runs AS SELECT * FROM incoming"
+                    execute_with(cursor, text, table)
+                self.table = _WITH_UNSAVED
+
     def settle(self, *, everything: bool) -> None:
         if not self._stale:
             return
         with self.lock:
             with self._state:
-                stale, upto, self._rounds_waiting = dict(self._stale), self.committed_seq, 0
-            if stale:
-                self._summarise(stale, upto, everything)
+                stale, upto, rounds = dict(self._stale), self.committed_seq, self._rounds_waiting
+                self._rounds_waiting = 0
+            try:
+                if stale:
+                    self._summarise(stale, upto, everything)
+            except BaseException:
+                with self._state:
+                    self._rounds_waiting += rounds
+                raise
+
+    def _rows(
+        self, due: dict[RunKey, _Stale], stored: dict[RunKey, Stored], upto: int
+    ) -> tuple[pa.Table, list[int]]:
+        """The runs' new rows, and the `seq` of each of their records that a later copy has replaced."""
+        rows = {key: (*run[:2], *run.row) for key, run in due.items() if run.row and key not in stored}
+        runs = {}
+        if in_pieces := due.keys() - rows:
+            first_seq = min((stored.get(key) or due[key]).first_seq for key in in_pieces)
+            runs = self._read_outlines(in_pieces, f"seq BETWEEN {first_seq} AND {upto}")
+            rows.update(zip(runs, run_rows.rows_of(runs), strict=True))
+        superseded = [seq for run in runs.values() for seq in run.superseded]
+        return table_of(list(rows.values()), run_rows.SCHEMA), superseded
 
     def _summarise(self, stale: dict[RunKey, _Stale], upto: int, everything: bool) -> None:
         stored = self.stored(id for _, id in stale)
@@ -192,15 +241,8 @@ class Summaries:
         waiting = stale.keys() - due
         if not due and waiting == self._saved_stale:
             return
-        rows = {key: (*run[:2], *run.row) for key, run in due.items() if run.row and key not in stored}
-        runs = {}
-        if in_pieces := due.keys() - rows:
-            first_seq = min((stored.get(key) or stale[key]).first_seq for key in in_pieces)
-            runs = self._read_outlines(in_pieces, f"seq BETWEEN {first_seq} AND {upto}")
-            rows.update(zip(runs, run_rows.rows_of(runs), strict=True))
-        table = table_of(list(rows.values()), run_rows.SCHEMA)
+        table, superseded = self._rows(due, stored, upto)
         replaced = [stored[key].last_seq for key in due if key in stored]
-        superseded = [seq for run in runs.values() for seq in run.superseded]
         with self._database.transaction() as cursor:
             delete_by_seq(cursor, "runs", "last_seq", replaced)
             delete_by_seq(cursor, "records", "seq", superseded)
@@ -214,14 +256,18 @@ class Summaries:
             self.journal.run_hashes.update(digest(id) for _, id in due)
             self.journal.superseded += superseded
         with self._state:
-            for key, count in zip(rows, table["span_count"].to_pylist(), strict=True):
+            for at, count in enumerate(table["span_count"].to_pylist()):
                 if count >= self._large_run:
-                    self._large[key] = count
+                    self._large[table["project_id"][at].as_py(), table["id"][at].as_py()] = count
             for key, done in due.items():
                 if (now := self._stale[key]) is done:
                     del self._stale[key]
                 else:
                     self._stale[key] = now._replace(records=now.records - done.records)
+
+
+def size_of(table: pa.Table) -> int:
+    return int(table.get_total_buffer_size())
 
 
 def delete_by_seq(cursor: Cursor, table: str, column: str, seqs: list[int]) -> None:

@@ -11,6 +11,7 @@ from spanreel.model.errors import PartlyRefused
 from spanreel.storage import record_rows
 from spanreel.storage.duckdb.database import Database
 from spanreel.storage.duckdb.dialect import DuckDBStatement, execute_with
+from spanreel.storage.duckdb.room import Room
 from spanreel.storage.duckdb.summaries import Summaries
 from spanreel.storage.group_commit import GroupCommit
 from spanreel.storage.prepared import Prepared, too_many_spans
@@ -33,9 +34,11 @@ class Writer:
         self._database, self._summaries, self._meter = database, summaries, meter
         self._max_spans = max_spans_per_run
         self.commits = GroupCommit(self._commit)
+        self._room = Room(database)
         self.known_origins: set[int] = set()
         self.erased: set[int] = {row[0] for row in database.rows("SELECT key_hash FROM erased_runs")}
         meter.gauge("commit_queue_depth", lambda: self.commits.depth)
+        meter.gauge("disk_free_bytes", self._room.free_bytes)
 
     def commit(self, prepared: Prepared) -> None:
         self._summaries.hold_back()
@@ -90,12 +93,14 @@ class Writer:
             tables.append(prepared.table.append_column("base", _repeated(base, prepared.table.num_rows)))
             bases.append(base)
             base += max(piece.last_seq for piece in prepared.pieces.values()) + 1
+        records = pa.concat_tables(tables)
+        self._room.make(records)
         committed = False
         try:
             self._store_origins({k: v for prepared in group for k, v in prepared.origins.items()})
             with self._database.cursor() as cursor:
                 text = "INSERT INTO records SELECT seq + base, * EXCLUDE (seq, base) FROM incoming"
-                execute_with(cursor, text, pa.concat_tables(tables))
+                execute_with(cursor, text, records)
             committed = True
         finally:
             for prepared, base in zip(group, bases, strict=True):
