@@ -24,6 +24,7 @@ COMMANDS = {
     "compact": "Give disk space back.",
     "reprocess": "Derive facts, tags and cost again from the stored spans.",
     "backup": "Copy the data while the server runs.",
+    "copy": "Copy a DuckDB store into ClickHouse.",
     "mcp": "Serve runs to a coding agent, or record an MCP server's tool calls.",
 }
 """Each has a module of its name in this folder, which holds its `command`."""

@@ -29,11 +29,11 @@ from tests.storage.records import NOW, SECOND, batch, call, derive, span, tool
 @pytest.fixture(params=ENGINES)
 def open_store(request, tmp_path):
     """Opens the store. Opening it again closes it first."""
-    with ExitStack() as stack:
+    with ENGINES[request.param](tmp_path) as engine, ExitStack() as stack:
 
         def opened(**limits):
             stack.close()
-            store = ENGINES[request.param](tmp_path, Limits(**limits))
+            store = engine(Limits(**limits))
             stack.callback(store.close)
             return store
 

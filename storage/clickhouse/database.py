@@ -1,0 +1,194 @@
+"""One ClickHouse database: reached when it is first needed, migrated, and shared between threads."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import clickhouse_connect
+import pyarrow as pa
+from clickhouse_connect.driver import Client
+from clickhouse_connect.driver.exceptions import ClickHouseError
+from urllib3.exceptions import HTTPError
+
+from spanreel.model.errors import ConfigError, TryAgain
+from spanreel.storage.clickhouse.address import Address
+
+_CONNECT_SECONDS = 3
+_SILENCE_SECONDS = 60
+"""The server reports progress during a long statement, so only one that hangs is silent for this long."""
+_MOST_IDLE = 16
+_SETTINGS = {
+    # The shared SQL is standard SQL, which ClickHouse reads only with these two.
+    "prefer_column_name_to_alias": 1,
+    "join_use_nulls": 1,
+    # An answer means that the rows are stored, also when the same rows were stored and deleted before.
+    "async_insert": 0,
+    "insert_deduplicate": 0,
+    "deduplicate_insert": "disable",
+    "max_partitions_per_insert_block": 0,
+    "mutations_sync": 2,
+    "lightweight_deletes_sync": 2,
+    "max_query_size": 1 << 26,
+    "use_query_cache": 0,
+    "output_format_arrow_string_as_string": 1,
+    "session_timezone": "UTC",
+}
+_MISCONFIGURED = {
+    "AUTHENTICATION_FAILED": "Check the user and password in the url.",
+    "REQUIRED_PASSWORD": "Put a password in the url.",
+    "ACCESS_DENIED": "Grant the user all rights on its database.",
+    "READONLY": "Use a user that may write.",
+    "CLUSTER_DOESNT_EXIST": "Check cluster_name.",
+    "NO_ZOOKEEPER": "A replicated table_engine or a cluster_name needs ClickHouse Keeper.",
+    "NO_ELEMENTS_IN_CONFIG": "A replicated table_engine or a cluster_name needs Keeper, and macros.",
+    "BAD_ARGUMENTS": "Check table_engine.",
+    "SYNTAX_ERROR": "Check table_engine, and that the server is recent.",
+    "UNKNOWN_SETTING": "Upgrade the server.",
+}
+
+
+class Misconfigured(TryAgain):
+    """It stops a start. Later on senders are told to try again, so that nothing is lost till it is mended."""
+
+
+class Database:
+    def __init__(self, address: Address, migrations: Sequence[Sequence[str]], on_cluster: str = "") -> None:
+        """`migrations` is append-only. Each statement does nothing if it has been run before."""
+        self.address, self.on_cluster = address, on_cluster
+        self.name = f"`{address.database}`"
+        self._migrations = migrations
+        self._lock = threading.Lock()
+        self._idle: list[Client] = []
+        self._migrated = self._closed = False
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed, idle, self._idle = True, self._idle, []
+        for client in idle:
+            client.close()
+
+    @contextmanager
+    def client(self) -> Iterator[Client]:
+        """A client for this thread alone. Whatever goes wrong with it becomes `TryAgain`."""
+        try:
+            client = self._borrow()
+            try:
+                if not self._migrated:
+                    self._migrate(client)
+                yield client
+            finally:
+                self._give_back(client)
+        except (ClickHouseError, HTTPError, OSError, pa.ArrowInvalid) as error:
+            raise self._failure(error) from None
+
+    def _failure(self, error: Exception) -> TryAgain:
+        # Only the error's name: the server's text may quote the statement, and with it users' content.
+        name = getattr(error, "name", None)
+        if name in _MISCONFIGURED:
+            return Misconfigured(f"ClickHouse at {self.address} answered {name}. {_MISCONFIGURED[name]}")
+        if name:
+            return TryAgain(f"ClickHouse at {self.address} can't do this now ({name}). Try again.")
+        cause: BaseException = error
+        while deeper := cause.__cause__ or cause.__context__:
+            cause = deeper
+        reason = getattr(cause, "strerror", None) or type(cause).__name__
+        return TryAgain(f"Can't reach ClickHouse at {self.address} ({reason}). Try again.")
+
+    def _borrow(self) -> Client:
+        with self._lock:
+            if self._closed:
+                raise TryAgain("The store is closed. Try again when the server is back.")
+            if self._idle:
+                return self._idle.pop()
+        client = self._connect()
+        for name, value in _SETTINGS.items():
+            if name in client.server_settings:
+                client.set_client_setting(name, value)
+        return client
+
+    def _connect(self) -> Client:
+        address = self.address
+        if address.folder:
+            address.folder.mkdir(0o700, parents=True, exist_ok=True)
+            try:
+                return clickhouse_connect.get_client(interface="chdb", path=str(address.folder))
+            except ClickHouseError:
+                raise Misconfigured(
+                    f"Can't open {address}. One process at a time can, and it can open only one such folder."
+                ) from None
+        return clickhouse_connect.get_client(
+            interface=address.scheme,
+            host=address.host,
+            port=address.port,
+            username=address.user,
+            password=address.password,
+            ca_cert=address.ca_file,
+            connect_timeout=_CONNECT_SECONDS,
+            send_receive_timeout=_SILENCE_SECONDS,
+            query_retries=0,
+            autogenerate_session_id=False,
+            dedicated_pool=True,
+            client_name="spanreel",
+        )
+
+    def _give_back(self, client: Client) -> None:
+        with self._lock:
+            if not self._closed and len(self._idle) < _MOST_IDLE:
+                self._idle.append(client)
+                return
+        client.close()
+
+    def _migrate(self, client: Client) -> None:
+        """Needs no lock: whoever else is at it runs the same harmless statements in the same order."""
+        versions = f"{self.name}.schema_version"
+        # A user who was given a database may lack the right to create one.
+        if not client.command(f"EXISTS DATABASE {self.name}"):
+            client.command(f"CREATE DATABASE IF NOT EXISTS {self.name} {self.on_cluster}")
+        exists = client.command(f"EXISTS TABLE {versions}")
+        version = int(str(client.command(f"SELECT max(version) FROM {versions}"))) if exists else 0
+        if version > len(self._migrations):
+            raise Misconfigured(
+                f"The database {self.address.database} has schema version {version}, and this Spanreel reads "
+                f"up to {len(self._migrations)}. Upgrade Spanreel, or name another database."
+            )
+        for number, statements in enumerate(self._migrations[version:], version + 1):
+            for statement in statements:
+                client.command(statement)
+            client.command(f"INSERT INTO {versions} SELECT {number}")
+        self._migrated = True
+
+    def open(self) -> None:
+        """Raises `ConfigError` for what waiting would not mend, else `TryAgain`."""
+        try:
+            with self.client():
+                pass
+        except Misconfigured as error:
+            raise ConfigError(str(error)) from None
+
+    def rows(self, text: str) -> list[tuple[Any, ...]]:
+        with self.client() as client:
+            answer = client.raw_query(text, fmt="ArrowStream")
+            if not answer:
+                return []
+            table = pa.ipc.open_stream(answer).read_all()
+        return list(zip(*(column.to_pylist() for column in table.columns), strict=True))
+
+    def execute(self, text: str) -> None:
+        with self.client() as client:
+            client.command(text)
+
+    def insert(self, name: str, table: pa.Table) -> None:
+        if not table.num_rows:
+            return
+        sink = pa.BufferOutputStream()
+        options = pa.ipc.IpcWriteOptions(compression=None if self.address.folder else "lz4")
+        with pa.ipc.new_stream(sink, table.schema, options=options) as stream:
+            stream.write_table(table)
+        with self.client() as client:
+            body = sink.getvalue().to_pybytes()
+            client.raw_insert(f"{self.name}.{name}", table.column_names, body, fmt="ArrowStream")
+
+    def delete(self, name: str, condition: str) -> None:
+        """The rows are hidden at once. Their bytes go with the next merge or rewrite of their part."""
+        self.execute(f"DELETE FROM {self.name}.{name} {self.on_cluster} WHERE {condition}")

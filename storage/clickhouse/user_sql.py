@@ -1,0 +1,188 @@
+"""Runs a user's SELECT over the documented views, and nothing else.
+
+The server parses the statement, and only what is listed here gets through. That holds whatever rights the
+collector's own ClickHouse user has.
+"""
+
+import json
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from clickhouse_connect.driver import Client
+from clickhouse_connect.driver.exceptions import DatabaseError
+
+from spanreel.model.errors import BadInput, LimitExceeded
+from spanreel.model.query import Table
+from spanreel.storage.cells import MAX_RESULT_BYTES, cell
+from spanreel.storage.clickhouse.database import Database
+from spanreel.storage.clickhouse.dialect import ClickHouseStatement
+from spanreel.storage.views import VIEW_NAMES, Views, refusal, too_slow
+
+_MAX_QUERY_BYTES = 256 * 1024
+_MAX_MEMORY_BYTES = 4 * 1024**3
+_NODES = {
+    *("SelectWithUnionQuery", "SelectIntersectExceptQuery", "SelectQuery", "Subquery", "WithElement"),
+    *("TablesInSelectQuery", "TablesInSelectQueryElement", "TableExpression", "TableIdentifier", "TableJoin"),
+    *("ArrayJoin", "ExpressionList", "Function", "Identifier", "Literal", "Asterisk", "QualifiedAsterisk"),
+    *("OrderByElement", "WindowDefinition", "WindowListElement"),
+    *("ColumnsTransformerList", "ColumnsExceptTransformer"),
+}
+_TABLE_FUNCTIONS = {"numbers"}
+_CATEGORIES = (
+    *("Aggregate Functions", "Window Functions", "Arithmetic", "Arrays", "Bit", "Comparison", "Conditional"),
+    *("Dates and Times", "Distance", "Encoding", "Hash", "IP Address", "JSON", "Logical", "Map", "Null"),
+    *("Mathematical", "Rounding", "String", "String Replacement", "String Search", "String Splitting"),
+    *("Tuple", "Type Conversion", "URL", "UUID"),
+)
+_ALSO_ALLOWED = {
+    *("lambda", "exists", "grouping", "untuple", "casewithexpression", "transform", "totypename", "bar"),
+    *("formatreadablesize", "formatreadablequantity", "formatreadabletimedelta", "rand", "randcanonical"),
+}
+_COMBINATORS = re.compile("(if|array|map|foreach|distinct|ordefault|ornull|argmin|argmax)+$")
+_MEMBERSHIP = re.compile("(global)?(not)?(null)?in(ignoreset)?")
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|`(?:[^`\\]|\\.)*`""", re.DOTALL)
+_CTE_NAME = re.compile(r"(\S+?)(?:\s*\([^()]*\))?\s+AS\s+(?:MATERIALIZED\s+)?\(")
+_LINE = re.compile(r"( *)(\w+) ?(.*?)(?: \(alias .*?\))?(?: \(children \d+\))?")
+
+
+@dataclass
+class _Node:
+    kind: str
+    name: str
+    children: list["_Node"] = field(default_factory=list)
+
+
+class UserSql:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def run(
+        self,
+        sql: str,
+        projects: Collection[str] | None,
+        hidden_projects: Collection[str],
+        max_rows: int,
+        timeout_seconds: float,
+    ) -> Table:
+        statement = ClickHouseStatement(self._database.name)
+        checked = self._checked(statement, sql)
+        views = Views(statement, projects, hidden_projects).by_name()
+        # Inside view() none of the user's aliases is seen, so none can stand in for a column.
+        named = ", ".join(f"{name} AS (SELECT * FROM view({text}))" for name, text in views.items())
+        whole = f"WITH {named} SELECT * FROM ({checked})"
+        limits = f"""SETTINGS max_execution_time = {timeout_seconds!r}, readonly = 2,
+            max_memory_usage = {_MAX_MEMORY_BYTES}, max_result_bytes = {MAX_RESULT_BYTES}"""
+        with self._client(timeout_seconds) as client:
+            result = client.query(f"{whole} LIMIT {max_rows + 1:d} {limits}", tz_mode="naive_utc")
+            columns, rows = list(result.column_names), result.result_rows
+            if not columns:  # An answer with no rows comes without the names.
+                empty = client.raw_query(f"{whole} LIMIT 0 {limits}", fmt="JSONCompactEachRowWithNames")
+                columns = json.loads(empty)
+        return Table(columns, [[*map(cell, row)] for row in rows[:max_rows]], len(rows) > max_rows)
+
+    @contextmanager
+    def _client(self, timeout_seconds: float = 0) -> Iterator[Client]:
+        """What the server finds wrong with a statement is the user's to mend."""
+        with self._database.client() as client:
+            try:
+                yield client
+            except DatabaseError as error:
+                if error.name in (None, "TOO_MANY_SIMULTANEOUS_QUERIES", "AUTHENTICATION_FAILED"):
+                    raise
+                raise _explained(error, timeout_seconds) from None
+
+    def _checked(self, statement: ClickHouseStatement, sql: str) -> str:
+        """The one statement as the server writes it, with no comment and no semicolon."""
+        if len(sql.encode(errors="replace")) > _MAX_QUERY_BYTES:
+            raise LimitExceeded(f"The query is longer than {_MAX_QUERY_BYTES // 1024} KiB. Shorten it.")
+        with self._client() as client:
+            written = client.raw_query(f"SELECT formatQuerySingleLine({statement.bind(sql)})", fmt="RawBLOB")
+        text = written.decode(errors="replace")
+        if not re.match(r"\(*(SELECT|WITH) ", text):
+            raise refusal("Only one SELECT statement is allowed")
+        # The tree comes as lines of text, in which a name could pass for further nodes.
+        if any(quoted[0] == "`" and "\\" in quoted for quoted in _QUOTED.findall(text)):
+            raise refusal("A name may hold no backslash, backtick or control character")
+        tables = {*VIEW_NAMES, *self._cte_names(_QUOTED.sub("?", text))}
+        with self._client() as client:
+            tree = client.raw_query(f"EXPLAIN AST {text}", fmt="TabSeparatedRaw").decode(errors="replace")
+        for node in _nodes(tree.removesuffix("\n").split("\n")):
+            self._check(node, tables)
+        return text
+
+    def _cte_names(self, text: str) -> set[str]:
+        """Outside its scope a name must mean nothing at all, so it can't be that of a real table."""
+        names = {name for found in _CTE_NAME.findall(text) if (name := found.lstrip("(")).isidentifier()}
+        if names:
+            real = self._database.rows("SELECT name FROM system.tables WHERE database = currentDatabase()")
+            for name in names.intersection(name for (name,) in real):
+                raise BadInput(f"{name!r} can't be the name of a CTE. Use another word.")
+        return names
+
+    def _check(self, node: _Node, tables: set[str]) -> None:
+        if node.kind not in _NODES:
+            raise refusal("Only one plain SELECT is allowed, with no SETTINGS, FORMAT, COLUMNS or APPLY")
+        if node.kind == "TableIdentifier" and node.name not in tables:
+            raise refusal(f"There is no view {node.name!r}")
+        for child in node.children:
+            if child.kind != "Function":
+                continue
+            if node.kind != "TableExpression":
+                self._check_function(child)
+            elif child.name not in _TABLE_FUNCTIONS:
+                raise refusal("The only table function is numbers")
+
+    def _check_function(self, node: _Node) -> None:
+        name = node.name.lower()
+        allowed, aggregates, known = self._functions
+        combined = name not in known and any(
+            name[:at] in aggregates and _COMBINATORS.fullmatch(name, at) for at in range(len(name))
+        )
+        if name not in allowed and not combined:
+            raise refusal(f"The function {node.name} is unknown or not allowed")
+        arguments = node.children[0].children if node.children else []
+        # After IN a bare name may be a table, and before an array it may be a function.
+        if _MEMBERSHIP.fullmatch(name) and any(other.kind == "Identifier" for other in arguments[1:]):
+            raise refusal("IN takes a list or a subquery. For an array, use has(array, value)")
+        if name.startswith(("array", "map")) and len(arguments) > 1 and arguments[0].kind == "Identifier":
+            passed = arguments[0].name.lower()
+            if (passed in known and passed not in allowed) or _MEMBERSHIP.fullmatch(passed):
+                raise refusal(f"The function {arguments[0].name} is not allowed")
+
+    @cached_property
+    def _functions(self) -> tuple[set[str], set[str], set[str]]:
+        """The names of those that only compute, of the aggregates, and of all."""
+        rows = self._database.rows(
+            "SELECT lower(name), lower(alias_to), categories, is_aggregate FROM system.functions"
+        )
+        allowed = _ALSO_ALLOWED | {row[0] for row in rows if row[2] in _CATEGORIES}
+        allowed |= {name for name, alias_to, *_ in rows if alias_to in allowed}
+        return allowed, {row[0] for row in rows if row[3]}, {row[0] for row in rows}
+
+
+def _nodes(lines: list[str]) -> list[_Node]:
+    """Every node of a tree that is printed with one space for each level."""
+    nodes: list[_Node] = []
+    path: list[_Node] = []
+    for line in lines:
+        indent, kind, name = found.groups() if (found := _LINE.fullmatch(line)) else ("", "", "")
+        nodes.append(node := _Node(kind, name))
+        del path[len(indent) :]
+        if path:
+            path[-1].children.append(node)
+        path.append(node)
+    return nodes
+
+
+def _explained(error: DatabaseError, timeout_seconds: float) -> BadInput:
+    if error.name in ("TIMEOUT_EXCEEDED", "TOO_SLOW"):
+        return too_slow(timeout_seconds)
+    if error.name in ("TOO_MANY_ROWS_OR_BYTES", "MEMORY_LIMIT_EXCEEDED"):
+        return LimitExceeded("The query needs too much memory, or its answer is too large. Narrow it.")
+    # What follows the cause repeats the statement, views and all.
+    text = str(error).partition("DB::Exception: ")[2]
+    cause = re.split(r"(?i)[.:,]? (?:in scope|in query|while |expected one of)|\.? \([A-Z_]+\)", text)[0]
+    return BadInput(f"The query has a mistake: {cause[:300]} ({error.name}).")
