@@ -122,7 +122,9 @@ def act(agent_id: str) -> BaseResponse:
 def set_policy() -> BaseResponse:
     """Only the boxes that were changed count, so that a page left open undoes nobody else's decision."""
     project_id, form = request.args["project"], request.form
-    names = [name for name in ContentPolicy.__struct_fields__ if (name in form) != (name in form.getlist("was"))]
+    names = [
+        name for name in ContentPolicy.__struct_fields__ if (name in form) != (name in form.getlist("was"))
+    ]
     now = policy.content_policy(backend(), caller(), project_id)
     decided = replace(now, **{name: name in form for name in names})
     policy.set_content_policy(backend(), caller(), project_id, decided)
