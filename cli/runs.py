@@ -11,7 +11,7 @@ from spanreel.cli.comparison_report import print_comparison
 from spanreel.cli.connection import Api, Target, segment, target_options
 from spanreel.cli.figures import Document
 from spanreel.cli.filters import filter_options, first, limit_option, note_what_is_missing, page_size
-from spanreel.cli.output import note, print_json, print_lines, say
+from spanreel.cli.output import note, one_line, print_json, print_lines, say
 from spanreel.cli.run_report import annotation_text, print_run, print_span
 from spanreel.cli.span_tree import print_span_tree
 from spanreel.cli.table import Column, print_table
@@ -122,7 +122,7 @@ def compare(target: Target, left: str, right: str | None, every_step: bool) -> N
         if right is None:
             good = api.get(f"{_path(left)}/known-good")
             body = {"left_trace_id": good["id"], "right_trace_id": left, "project_id": good["project_id"]}
-            note(f"Comparing with the known-good run {good['id']}, on the left.")
+            note(f"Comparing with the known-good run {one_line(good['id'])}, on the left.")
         comparison = api.send("POST", "/compare", body)
         if target.as_json:
             print_json(comparison)
@@ -143,7 +143,7 @@ def pin(target: Target, run_id: str, unpin: bool) -> None:
     if target.as_json:
         print_json(run)
     else:
-        say(f"{'Unpinned' if unpin else 'Pinned'} {run['id']}.")
+        say(f"{'Unpinned' if unpin else 'Pinned'} {one_line(run['id'])}.")
 
 
 @command.command()
@@ -162,7 +162,7 @@ def annotate(target: Target, run_id: str, **body: Any) -> None:
     if target.as_json:
         print_json(annotation)
     else:
-        say(f"Annotated {run_id}: {annotation_text(annotation)}".removesuffix(": "))
+        say(f"Annotated {one_line(run_id)}: {annotation_text(annotation)}".removesuffix(": "))
 
 
 @command.command()
@@ -178,4 +178,4 @@ def delete(target: Target, run_id: str, yes: bool) -> None:
     if target.as_json:
         print_json(answer)
     else:
-        say(f"Deleted {run_id}.")
+        say(f"Deleted {one_line(run_id)}.")

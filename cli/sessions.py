@@ -126,4 +126,6 @@ def pin(target: Target, key: str, unpin: bool) -> None:
     if target.as_json:
         print_json(answer)
     else:
-        say(f"{'Unpinned' if unpin else 'Pinned'} {plural(len(answer['run_ids']), 'run')} of {key}.")
+        say(
+            f"{'Unpinned' if unpin else 'Pinned'} {plural(len(answer['run_ids']), 'run')} of {one_line(key)}."
+        )

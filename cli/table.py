@@ -13,6 +13,8 @@ EMPTY = "-"
 
 _GAP = "  "
 _NARROWEST = 12
+_READABLE = 28
+"""A spare column is left out rather than have others cut to less than this."""
 _WIDEST_PADDING = 64
 """In a pipe, a longer cell pushes its own row out rather than widen every row."""
 
@@ -23,7 +25,7 @@ class Column(NamedTuple):
     shrinks: bool = False
     """A narrow terminal may cut its cells short. Ids and numbers are never cut."""
     spare: int = 0
-    """A narrow terminal leaves out the column with the highest first, and never one with 0."""
+    """A narrow terminal takes the lowest first, and leaves out those with no room, but never one with 0."""
 
 
 class Tinted(NamedTuple):
@@ -37,7 +39,7 @@ def print_table(columns: Sequence[Column | str], rows: Iterable[Sequence[object]
     widths = {index: max(cell_len(row[index].text) for row in table) for index in range(len(heads))}
     fitted = sys.stdout.isatty()
     if fitted:
-        _fit(heads, widths, shutil.get_terminal_size().columns)
+        widths = _fitted(heads, widths, shutil.get_terminal_size().columns)
     else:
         widths = {index: min(width, _WIDEST_PADDING) for index, width in widths.items()}
 
@@ -53,16 +55,20 @@ def _cell(value: object) -> Tinted:
     return Tinted(EMPTY if text is None or text == "" else one_line(text), color)
 
 
-def _fit(columns: list[Column], widths: dict[int, int], room: int) -> None:
-    def excess(cap: int) -> int:
-        used = sum(min(width, cap) if columns[index].shrinks else width for index, width in widths.items())
-        return used + len(_GAP) * (len(widths) - 1) - room
+def _fitted(columns: list[Column], widths: dict[int, int], room: int) -> dict[int, int]:
+    """The widths of the columns to show."""
 
-    for index in sorted(widths, key=lambda index: -columns[index].spare):
-        if columns[index].spare and excess(2 * _NARROWEST) > 0:
-            del widths[index]
-    cap = next((cap for cap in range(room, _NARROWEST, -1) if excess(cap) <= 0), _NARROWEST)
-    widths |= {index: min(width, cap) for index, width in widths.items() if columns[index].shrinks}
+    def capped(shown: list[int], cap: int) -> dict[int, int]:
+        return {i: min(widths[i], cap) if columns[i].shrinks else widths[i] for i in sorted(shown)}
+
+    def fits(shown: list[int], cap: int) -> bool:
+        return sum(capped(shown, cap).values()) + len(_GAP) * (len(shown) - 1) <= room
+
+    shown: list[int] = []
+    for index in sorted(widths, key=lambda index: columns[index].spare):
+        if not columns[index].spare or fits([*shown, index], _READABLE):
+            shown.append(index)
+    return capped(shown, next((cap for cap in range(room, _NARROWEST, -1) if fits(shown, cap)), _NARROWEST))
 
 
 def _padded(cell: Tinted, column: Column, width: int, cut: bool) -> str:

@@ -100,7 +100,7 @@ class Import:
         keys = [key for key, run in runs.items() if run.has_trace]
         self._skipped.log_records += sum(run.events for run in runs.values() if not run.has_trace)
         with claimed(self._backend.store, keys) as taken:
-            erased = self._copies_of_erased_runs(set(keys) - taken)
+            erased = self._erased_among(set(keys) - taken)
             self._skipped.erased_runs += len(erased)
             kept = dict.fromkeys(key for key in keys if key not in erased)
             remapping = Remapping(kept, taken)
@@ -128,10 +128,11 @@ class Import:
             for last in writing.values():
                 last.result()
 
-    def _copies_of_erased_runs(self, keys: set[RunKey]) -> set[RunKey]:
-        originals = {key: (key[0], id) for key in keys if (id := self._intake.runs[key].copy_of)}
-        erased = self._backend.store.erased(list(originals.values()))
-        return {key for key, original in originals.items() if original in erased}
+    def _erased_among(self, keys: set[RunKey]) -> set[RunKey]:
+        """Runs that were erased while the file was being read, and exported copies of erased runs."""
+        originals = {key: (key[0], self._intake.runs[key].copy_of or key[1]) for key in keys}
+        erased = self._backend.store.erased({*keys, *originals.values()})
+        return {key for key, original in originals.items() if key in erased or original in erased}
 
     def _export(self, batch: Batch) -> None:
         """A busy moment should not cost a long import all its work."""

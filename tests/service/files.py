@@ -33,6 +33,14 @@ def logs_request(run, span, body):
     return {"resourceLogs": [{"scopeLogs": [{"logRecords": [record]}]}]}
 
 
+def turn(session_key, number, said="hello", **fields):
+    """A trace.v1 request for one whole turn, which can be replayed."""
+    words = {"input.value": said, "output.value": "answer"}
+    root = {"name": "agent.run", "start_ns": START + number, "duration_ms": 1, "attributes": words}
+    named = {"trace_id": f"{session_key}-{number}", "session_key": session_key, "person_id": "person"}
+    return {**named, "status": "ok", "spans": [root], **fields}
+
+
 def lines(*documents):
     return "".join(json.dumps(document) + "\n" for document in documents).encode()
 

@@ -3,18 +3,11 @@
 import json
 
 from tests.servers import key_entry
-from tests.service.files import FRAMEWORKS, START
+from tests.service.files import FRAMEWORKS, turn
 
 
-def turn(client, session_key, number, said="hello", **fields):
-    root = {"name": "agent.run", "start_ns": START + number, "attributes": {"input.value": said}}
-    trace = {
-        "trace_id": f"{session_key}-{number}",
-        "session_key": session_key,
-        "status": "ok",
-        "spans": [root],
-    }
-    client.post("/api/v1/traces", json=trace | fields).raise_for_status()
+def record(client, *arguments, **fields):
+    client.post("/api/v1/traces", json=turn(*arguments, **fields)).raise_for_status()
 
 
 def test_a_session_has_its_turns_in_order_and_totals_that_match_the_stats(server):
@@ -35,7 +28,7 @@ def test_a_session_has_its_turns_in_order_and_totals_that_match_the_stats(server
 
 def test_sessions_page_latest_first_and_a_filter_picks_whole_sessions(server):
     for number, key in enumerate("abcb"):
-        turn(server.http, key, number, status="error" if number == 1 else "ok")
+        record(server.http, key, number, status="error" if number == 1 else "ok")
     first = server.http.get("/api/v1/sessions?limit=2")
     rest = server.http.get(first.links["next"]["url"])
     assert [each["session_key"] for each in first.json() + rest.json()] == ["b", "c", "a"]
@@ -47,7 +40,7 @@ def test_sessions_page_latest_first_and_a_filter_picks_whole_sessions(server):
 
 def test_a_key_in_two_projects_needs_the_project(server):
     for project_id in ("one", "two"):
-        turn(server.http, "a/b", 1, project_id=project_id)
+        record(server.http, "a/b", 1, project_id=project_id)
     assert server.http.get("/api/v1/sessions/a%2Fb").status_code == 409
     assert server.get("/sessions/a%2Fb", project_id="two")["project_id"] == "two"
 
@@ -57,7 +50,7 @@ def test_a_writer_can_pin_and_a_plain_reader_sees_no_words(serve):
     server = serve({"auth": {"keys": [*keys, key_entry("other", "traces:write", projects=["other"])]}})
     writer, plain = server.client("writer"), server.client("plain")
     for number in (1, 2):
-        turn(writer, "s", number, said="private words")
+        record(writer, "s", number, said="private words")
     assert plain.post("/api/v1/sessions/s/pin").status_code == 403
     assert server.client("other").post("/api/v1/sessions/s/pin").status_code == 404
     assert writer.post("/api/v1/sessions/s/pin").json()["run_ids"] == ["s-1", "s-2"]
