@@ -1,6 +1,5 @@
 """`spanreel agents`."""
 
-import json
 import os
 import sys
 from collections.abc import Callable
@@ -8,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 import click
+import msgspec
 
 from spanreel.cli import figures
 from spanreel.cli.connection import Api, Target, segment, target_options
@@ -113,8 +113,9 @@ def _setting(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if not equals:
         raise BadInput("--set takes KEY=VALUE, as in --set model=gpt-5-mini.")
+    is_json = value.startswith(("{", "[")) or value in ("true", "false")
     try:
-        return key, json.loads(value) if value.startswith(("{", "[")) or value in ("true", "false") else value
+        return key, msgspec.json.decode(value) if is_json else value
     except ValueError:
         raise BadInput(f"--set {key}: the value starts like JSON and is not. Check its quotes.") from None
 

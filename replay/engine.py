@@ -17,7 +17,7 @@ from spanreel.model.redactor import Redactor
 from spanreel.model.replay import Agent, Attempt, Capacity, Replay, ReplayErasure, Stop
 from spanreel.model.run import Run
 from spanreel.replay.job import HOUR_NS, Job, Parts, hourly_limit, persistence_failed
-from spanreel.replay.permission import Halt, Permission, require_export, require_store
+from spanreel.replay.permission import Halt, Permission, require_export
 from spanreel.replay.recording import Recording
 from spanreel.replay.sending import MINUTE_NS, Line, Sender, new_attempt
 from spanreel.storage.agents import AgentRegistry
@@ -203,8 +203,7 @@ class ReplayEngine:
         try:
             if agent:
                 self._permission(agent).target()
-            require_store(policy)
-            require_export(policy)
+            require_export(policy, project_id)
         except Halt as halt:
             return halt.stop
         counted = self._replays.counted(project_id, now_ns - HOUR_NS)

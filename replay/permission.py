@@ -1,5 +1,7 @@
 """Whether words may be stored and sent right now. Anything but a clear yes raises `Halt`."""
 
+import shlex
+
 from spanreel.model.access import ContentPolicy
 from spanreel.model.errors import SpanreelError
 from spanreel.model.replay import Agent, Stop
@@ -35,13 +37,10 @@ class Permission:
         return now
 
     def store(self) -> None:
-        require_store(self._policy("content_store_unconfirmed"))
+        require_store(self._policy("content_store_unconfirmed"), self._agent.project_id)
 
     def export(self) -> None:
-        """Storing is part of it, since every send is recorded."""
-        policy = self._policy("content_export_unconfirmed")
-        require_store(policy)
-        require_export(policy)
+        require_export(self._policy("content_export_unconfirmed"), self._agent.project_id)
 
     def _policy(self, unconfirmed: str) -> ContentPolicy:
         try:
@@ -52,17 +51,18 @@ class Permission:
             ) from None
 
 
-def require_store(policy: ContentPolicy) -> None:
+def require_store(policy: ContentPolicy, project_id: str) -> None:
     if not policy.store:
-        raise Halt("content_store_denied", _denied("storing content", "store"))
+        raise Halt("content_store_denied", _denied("storing content", "store", project_id))
 
 
-def require_export(policy: ContentPolicy) -> None:
+def require_export(policy: ContentPolicy, project_id: str) -> None:
+    """Storing is part of it, since every send is recorded."""
+    require_store(policy, project_id)
     if not policy.export:
-        raise Halt("content_export_denied", _denied("sending content to agents", "export"))
+        raise Halt("content_export_denied", _denied("sending content to agents", "export", project_id))
 
 
-def _denied(what: str, decision: str) -> str:
-    return (
-        f"The project's policy denies {what}. An admin can allow it with `spanreel policy set --{decision}`."
-    )
+def _denied(what: str, decision: str, project_id: str) -> str:
+    command = f"spanreel policy set --{decision} --project {shlex.quote(project_id)}"
+    return f"The project's policy denies {what}. An admin can allow it with `{command}`."

@@ -58,6 +58,7 @@ def test_an_agent_is_added_switched_driven_and_removed(project, target):
         {"credential_header": "X-Key", "own_context_id": True},
         False,
     )
+    assert project.cli("agents", "update", "bot", "--set", 'parameters={"a": NaN}').exit_code == 2
     assert "Did you mean 'bot'" in project.cli("agents", "disable", "bott").stderr
     assert project.cli("agents", "remove", "bot").exit_code == 0
     assert project.cli("agents", "list", "--json").stdout == "[]\n"

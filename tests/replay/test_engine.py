@@ -101,6 +101,7 @@ def test_by_default_a_turn_shows_its_words_and_is_not_sent(shared_server, target
     result = project.replay()
     assert (ending(result), counters(result)) == (("STOPPED", "content_export_denied"), (0, 0, 0))
     assert [(turn["user_text"], turn["sent"]) for turn in result["turns"]] == [(WORDS[0], False)]
+    assert f"policy set --export --project {project.id}" in result["stop_detail"]
     assert (project.replays(), target.requests) == ([result], [])
 
 
