@@ -130,7 +130,9 @@ class Forwarder:
             self._shrink(taken, sum(entry.size for entry in entries))
         elif self._is_final(taken, answer, began):
             remedy = (
-                " Set `logs: false`." if answer.verdict == "no_endpoint" else _REMEDIES.get(answer.verdict)
+                " Traces still go through."
+                if answer.verdict == "no_endpoint"
+                else _REMEDIES.get(answer.verdict)
             )
             self._report.dropped(records, answer.verdict, answer.text + (remedy or ""))
             self._finish(taken)

@@ -35,7 +35,8 @@ _EXAMPLE = "backend.example:4317"
 
 
 class GrpcConfig(OtlpConfig, frozen=True):
-    compression: Literal["gzip", "none"] = "gzip"
+    compression: Literal["gzip", "none"] = "none"
+    """gRPC compresses at a level that is fixed, and that costs more than all the rest of forwarding."""
 
 
 class GrpcBackend(Backend):

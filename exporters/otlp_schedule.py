@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -57,28 +58,34 @@ class Schedule:
         """The entries of one request. None of them shares a mark with an older one that is not done."""
         if now < self._resume_at or (self._failures and self._in_flight):
             return []
+        ready: Iterable[Slot] = self._ready(now)
+        if self._failures:
+            # Between pauses there is one try, which a few refused entries must not keep to themselves.
+            ready = sorted(ready, key=lambda slot: slot.refusals)
         taken: list[Slot] = []
+        size = 0
+        for slot in ready:
+            size += slot.head.size
+            if taken and (slot.refusals or size > self.merged_bytes):
+                break
+            taken.append(slot)
+            slot.sending = True
+            if slot.refusals or len(taken) == _MOST_MERGED:
+                break
+        self._in_flight += bool(taken)
+        return taken
+
+    def _ready(self, now: float) -> Iterator[Slot]:
         ahead: set[int] = set()
-        size = blocked = 0
+        blocked = 0
         for slot in self.slots:
             marks = numbers(slot.head.marks)
             if not slot.sending and slot.due <= now:
-                if not ahead.isdisjoint(marks):
-                    blocked += 1
-                elif taken and (slot.refusals or size + slot.head.size > self.merged_bytes):
-                    break
-                else:
-                    taken.append(slot)
-                    size += slot.head.size
-                    if slot.refusals:
-                        break
-            if blocked == _MOST_BLOCKED or len(taken) == _MOST_MERGED:
-                break
+                if ahead.isdisjoint(marks):
+                    yield slot
+                elif (blocked := blocked + 1) > _MOST_BLOCKED and self._in_flight:
+                    return  # An answer will come soon, which is cheaper than looking further.
             ahead.update(marks)
-        for slot in taken:
-            slot.sending = True
-        self._in_flight += bool(taken)
-        return taken
 
     def wait_seconds(self, now: float) -> float | None:
         """Until time alone may give `take` something."""
@@ -100,8 +107,6 @@ class Schedule:
     def accepted(self, began: float) -> None:
         self.accepted_at = max(self.accepted_at, began)
         if began >= self._paused_at:
-            for slot in self.slots if self._failures else ():
-                slot.due = min(slot.due, began + self._back_off.initial)
             self._failures = self._refusals = 0
 
     def pause(self, began: float, now: float, asked_seconds: float = 0) -> None:
@@ -121,9 +126,7 @@ class Schedule:
         [slot, *others] = taken
         if others:
             return 0
-        # Between pauses there is one try, which a few old entries must not keep to themselves.
-        turns = sum(each.refusals > 0 for each in self.slots) if self._failures else 1
-        slot.due = max(now, self._resume_at) + self._back_off.after(slot.refusals) * turns
+        slot.due = now + self._back_off.after(slot.refusals)
         if not slot.strikes or self.accepted_at > slot.struck_at:
             slot.strikes, slot.struck_at = slot.strikes + 1, now
         return slot.strikes
