@@ -133,6 +133,8 @@ class Collector:
         _start(stack, [*self.exporters.values(), *self.processors.values()])
 
     def start_receivers(self, stack: ExitStack) -> None:
+        for exporter in self.exporters.values():
+            exporter.serve()
         for workers in self._workers.values():
             stack.callback(workers.close)
         _start(stack, self.receivers.values())

@@ -1,9 +1,9 @@
 """The entries of an OTLP exporter's queue. Each body is a whole protobuf request, compressed with gzip."""
 
 import sys
-import zlib
 from collections.abc import Collection, Sequence
 
+from isal import isal_zlib
 from msgspec.structs import replace
 
 from spanreel.exporters.findings import ENCODERS, Signal, by_signal, with_findings
@@ -35,14 +35,15 @@ def _entry(signal: Signal, batch: Batch) -> Entry:
 
 
 def _compressed(request: bytes) -> bytes:
-    return zlib.compress(request, 1, _GZIP)
+    """ISA-L takes a third of the CPU that zlib does, for the same size."""
+    return isal_zlib.compress(request, 1, _GZIP)
 
 
 def request_of(entries: Sequence[Entry], gzip: bool) -> bytes:
     """Protobuf requests merge by being joined. Gzip members could too, but some servers read only one."""
     if gzip and len(entries) == 1:
         return entries[0].body
-    request = b"".join([zlib.decompress(entry.body, _GZIP, entry.size) for entry in entries])
+    request = b"".join([isal_zlib.decompress(entry.body, _GZIP, entry.size) for entry in entries])
     return _compressed(request) if gzip else request
 
 

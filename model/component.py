@@ -86,6 +86,9 @@ class Exporter(Component, ABC):
     def export(self, batch: Batch) -> None:
         """Returns once the batch is durable, and leaves it unchanged. Called from many threads at once."""
 
+    def serve(self) -> None:
+        """Begins background sending. A server calls it after `start`, and a passing command does not."""
+
     def erase(self, keys: Collection[RunKey]) -> str | None:
         """Removes these runs from what it still holds. Returns what it can't reach, in a few words."""
         return f"whatever the exporter {self.context.id} has already sent"
