@@ -142,7 +142,8 @@ class _Tools:
         """Show where a run went wrong: the failing step, its error and input, and what led up to it."""
         with self._api(project_id) as api:
             remote = RemoteRun(api, run_id)
-            return str(reports.failure(remote, _known_good(api, run_id), currency_of(api), max_chars))
+            good = _known_good(api, run_id) if remote.run["task_fingerprint"] else None
+            return str(reports.failure(remote, good, currency_of(api), max_chars))
 
     def compare_runs(
         self,

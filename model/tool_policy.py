@@ -6,6 +6,7 @@ does, and an allow rule only if every reading does.
 
 import json
 import posixpath
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -22,6 +23,8 @@ Action = Literal["allow", "deny"]
 
 ANY_ARGUMENT = "*"
 
+_MISTYPED = re.compile("^[\u2018\u2019\u201c\u201d]|\xa0").search
+"""What a word processor does to a pattern. A deny rule with it would quietly match nothing."""
 _TRUTH = {
     **dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0"), True),
     **dict.fromkeys(("false", "f", "no", "n", "off", "0", "0.0", "null", ""), False),
@@ -101,6 +104,11 @@ class _Matcher:
         listed = patterns if isinstance(patterns, list) else [patterns]
         if not listed:
             raise ConfigError(f"{at}: an empty list matches nothing. Add a pattern, or remove the rule.")
+        for pattern in listed:
+            if _MISTYPED(pattern.regex if isinstance(pattern, Regex) else str(pattern)):
+                raise ConfigError(f"{at}: it has a curly quote or a no-break space. Type a plain one.")
+            if is_name and isinstance(pattern, str) and "," in pattern:
+                raise ConfigError(f"{at}: it has a comma. Write several tools as a list, as in [a, b].")
         tests = [self._test(pattern, at, any_case=is_name and self._denies) for pattern in listed]
         return lambda value: any(test(value) for test in tests)
 

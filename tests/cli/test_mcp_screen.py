@@ -137,6 +137,8 @@ def test_a_fault_in_recording_changes_no_decision(tmp_path, caplog):
         ("default: allow\nrules: [{action: deny, tool: []}]", "empty list"),
         ("default: allow\nrules: [{action: deny, arguments: {path: }}]", "rules[0].arguments"),
         ("default: allow\nrules: [{action: allow, tool: x, arguments: }]", "rules[0].arguments"),
+        ("default: allow\nrules: [{action: deny, tool: “delete_*”}]", "curly quote"),
+        ("default: allow\nrules: [{action: deny, tool: 'delete, move'}]", "as a list"),
         ("default: deny\ndefault: allow", "appears twice"),
     ],
 )

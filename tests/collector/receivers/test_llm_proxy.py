@@ -80,6 +80,20 @@ def test_official_clients_get_the_same_bytes_and_the_tokens_are_recorded(proxy, 
     assert ("gen_ai.server.time_to_first_token" in span["attributes"]) == streamed
 
 
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n"])
+@pytest.mark.parametrize("api", APIS)
+def test_a_stream_is_read_however_it_is_cut_and_whatever_the_model_says(proxy, api, line_end):
+    resource, ask, _, events = APIS[api]
+    pieces = ["\ndata: [DONE]\n\n", "\nevent: message_stop\n\n", "é🙂"]
+    answer = stream([b": keep-alive\n\n", *events(*pieces)])
+    body = answer.body.replace(b"\n", line_end)
+    answer.chunks = [body[at : at + 7] for at in range(0, len(body), 7)]
+    proxy.will(answer)
+    list(resource(proxy).create(**ask, stream=True))
+    run, _ = proxy.only_call()
+    assert (run["status"], run["response_text"], run["output_tokens"]) == ("ok", "".join(pieces), 30)
+
+
 def test_a_stream_without_usage_is_unmetered_and_its_request_is_unchanged(proxy):
     proxy.will(stream(rig.chat_events("Hi", usage=None)))
     assert len(list(proxy.openai().chat.completions.create(**ASK, stream=True))) == 3
@@ -411,13 +425,14 @@ def test_a_wrong_upstream_stops_the_start(serve, upstreams, message):
     assert "hunter2" not in str(raised.value)
 
 
-def test_the_example_config_records(spawn, upstream, monkeypatch):
+def test_the_example_config_records(serve, upstream, monkeypatch):
     example = Path(__file__).parents[3] / "examples/proxy/config.yml"
     for name in read_yaml(example)["receivers"]["llm_proxy"]["upstreams"]:
         monkeypatch.setenv(f"{name.upper()}_UPSTREAM", upstream.url)
     monkeypatch.setenv("PROXY_ENDPOINT", "127.0.0.1:0")
-    assert upstream.url in str(load_config(example).receivers) and "https:" not in str(load_config(example))
-    proxy = Proxy(spawn("--config", example), upstream)
+    config = load_config(example)
+    assert set(config.receivers["llm_proxy"]["upstreams"].values()) == {upstream.url}
+    proxy = Proxy(serve({"receivers": config.receivers, "service": config.service}), upstream)
     upstream.will(rig.message("Hi"))
     assert proxy.anthropic().messages.create(**ASK_CLAUDE).content[0].text == "Hi"
     assert proxy.only_call()[0]["response_text"] == "Hi"
