@@ -58,7 +58,8 @@ def paths(client: senders.Client) -> dict[str, list[str]]:
         "Page: replays": "/replays",
         "Page: agents": "/agents",
         "Page: overview": "/overview",
-        "Page: overview, all time": "/overview?range=all",
+        "Page: overview, its rankings": "/overview/rankings",
+        "Page: overview of one day": "/overview?since=24h",
     }
     return {
         label: [template.format(**run, phrase=quote(run["user_text"][20:60])) for run in runs]

@@ -48,6 +48,8 @@ class Api:
                     response.read()
                     raise _error_of(response)
                 yield response
+        except UnicodeEncodeError:
+            raise BadInput("An argument is not valid UTF-8. Check the terminal's encoding.") from None
         except httpx2.TransportError as error:
             server = self._client.base_url.copy_with(path="", userinfo=b"")
             raise TryAgain(

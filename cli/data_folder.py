@@ -40,8 +40,9 @@ class DataFolder:
         try:
             self.path.mkdir(0o700, parents=True, exist_ok=True)
             self.path.chmod(0o700)
-            # The wait covers a command that is only looking for the owner.
-            lock = FileLock(self._lock_file, timeout=0.2, mode=0o600, thread_local=False)
+            # A server keeps the folder. A command, or one that only looks for the owner, soon lets go.
+            served = (first := self._written_owner()) and first.url
+            lock = FileLock(self._lock_file, timeout=0.2 if served else 5, mode=0o600, thread_local=False)
             lock.acquire()
         except Timeout:
             owner = self._written_owner()

@@ -12,10 +12,12 @@ from spanreel.model.comparison import Comparison, compare
 from spanreel.model.errors import BadInput, Conflict, NotFound
 from spanreel.model.query import Grouping, Page, Position, RunFilter, ToolTotals, Totals
 from spanreel.model.run import Run
+from spanreel.model.tree import NATIVE_ROOT_NAME
 from spanreel.service.backend import Backend
 from spanreel.service.disclosure import Disclosure
 
 _LOAD_SPANS = 4096
+_WORDS_COMPARED = 1000
 
 
 class Runs:
@@ -86,7 +88,9 @@ class Runs:
             alike = [replace(same, fingerprints=(run.task_fingerprint,))]
         else:
             same = replace(same, names=(run.name,), agents=(run.agent_name,) if run.agent_name else ())
-            alike = [replace(same, text=run.user_text), same] if run.user_text else [same]
+            alike = [replace(same, text=run.user_text[:_WORDS_COMPARED])] if run.user_text else []
+            # Every unnamed run has this name, so by itself it says nothing about the task.
+            alike += [same] if run.name != NATIVE_ROOT_NAME or run.agent_name else []
         for where in alike:
             for good in (replace(where, pinned=True), replace(where, statuses=("ok",))):
                 for other in self.find(good, Page(limit=2))[0]:
