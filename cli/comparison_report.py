@@ -73,8 +73,8 @@ def _print_totals(comparison: Document, currency: str | None) -> None:
 
 
 def _label(step: Document) -> str:
-    tool = step["tool_name"]
-    return str(f"{step['step']} ({tool})" if tool and tool not in step["step"] else step["step"])
+    tool, words = step["tool_name"], step["step"].rpartition("#")[0].split()
+    return str(f"{step['step']} ({tool})" if tool and tool not in words else step["step"])
 
 
 def _print_divergence(step: Document) -> None:

@@ -52,7 +52,7 @@ def _branches(depths: list[int]) -> list[str]:
 
 def _row(span: Document, branch: str, run: Document, currency: str | None) -> list[object]:
     subject = span.get("tool_name") or (span.get("model") if span["role"] == "llm" else None)
-    name = f"{span['name']} ({subject})" if subject and subject not in span["name"] else span["name"]
+    name = f"{span['name']} ({subject})" if subject and subject not in span["name"].split() else span["name"]
     is_evidence = span["id"] == (run["failure_evidence"] or {}).get("span_id")
     is_open = span["end_ns"] is None
     tokens = cost = None

@@ -68,7 +68,7 @@ def trace_v1(name: str) -> Schema:
     return {"$ref": f"{_SCHEMAS}{_TRACE_V1}{name}"}
 
 
-def array(items: Schema) -> Schema:
+def array(items: Shape) -> Schema:
     return {"type": "array", "items": items}
 
 

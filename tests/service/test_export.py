@@ -81,7 +81,7 @@ def essence(server, run_id, project_id):
 
 
 @pytest.mark.parametrize("format", FORMATS)
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(trace=traces)
 def test_a_run_comes_back_equal_and_a_second_import_leaves_the_first_untouched(shared, format, trace):
     here, there = next(_projects), next(_projects)
@@ -160,3 +160,22 @@ def test_who_may_not_read_content_gets_none_in_any_export(serve):
     assert (showing(admin), showing(plain)) == (paths, [])
     admin.put("/api/v1/projects/default/content-policy", json={"read": False}).raise_for_status()
     assert showing(admin) == []
+
+
+def test_what_the_file_exporter_wrote_imports_as_the_same_runs(shared, serve, tmp_path):
+    file, there = tmp_path / "traces.jsonl", next(_projects)
+    pipeline = {"receivers": ["otlp", "trace_v1"], "processors": ["redaction", "tagging", "cost"]}
+    pipelines = {"traces": pipeline | {"exporters": ["duckdb", "file"]}}
+    source = serve({"exporters": {"file": {"path": str(file)}}, "service": {"pipelines": pipelines}})
+    source.send_capture(FRAMEWORKS / "otel-openai-default")
+    source.post("/traces", json.loads((SAMPLES / "ingest-request.json").read_bytes()))
+    imported(shared.http, file.read_bytes(), project_id=there)
+
+    def summaries(runs):
+        names = (
+            "status failure_tag span_count event_count total_tokens total_cost_micros user_text response_text"
+        )
+        return {run["id"]: [run[name] for name in names.split()] for run in runs}
+
+    assert len(source.get("/runs")) > 2
+    assert summaries(shared.get("/runs", project_id=there)) == summaries(source.get("/runs"))

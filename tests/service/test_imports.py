@@ -10,9 +10,10 @@ import pytest
 
 from spanreel.model.access import LOCAL
 from spanreel.model.errors import TryAgain
+from spanreel.model.query import RunFilter
 from spanreel.service import import_intake, import_spool, imports
 from spanreel.service.imports import Import
-from tests.servers import key_entry
+from tests.servers import key_entry, running
 from tests.service.files import (
     SAMPLES,
     exported,
@@ -27,6 +28,20 @@ from tests.service.files import (
 
 BUNDLE = (SAMPLES / "bundle.json").read_bytes()
 SECRET = "sk-ant-" + "api03-" + "Ab1Cd2Ef3Gh4" * 4
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    with running(tmp_path_factory.mktemp("data")) as server:
+        yield server
+
+
+@pytest.fixture
+def server(shared):
+    """Starting a server takes longer than most of these tests."""
+    yield shared
+    store = shared.backend.store
+    store.delete(store.keys(RunFilter()), forever=False)
 
 
 @pytest.fixture
@@ -191,7 +206,8 @@ def test_imports_at_the_same_time_never_share_a_run(server):
     assert sum(run["copy_of"] is None for run in runs) == 5
 
 
-def test_an_erased_run_comes_back_under_no_id(server):
+def test_an_erased_run_comes_back_under_no_id(serve):
+    server = serve()
     imported(server.http, BUNDLE)
     [copy] = imported(server.http, BUNDLE)["runs"]
     file_of_the_copy = exported(server, f"/runs/{copy['id']}", "json")
