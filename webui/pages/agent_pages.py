@@ -1,8 +1,5 @@
 """Registered agents, their drives and attempts, and each project's content policy."""
 
-from typing import TypeVar
-
-import msgspec
 from flask import Blueprint, Response, redirect, request, url_for
 from msgspec.structs import replace
 from werkzeug.wrappers import Response as BaseResponse
@@ -16,12 +13,11 @@ from spanreel.service import policy
 from spanreel.service.agents import AgentChange, Agents, NewAgent, driver_names
 from spanreel.webui import run_query
 from spanreel.webui.exchange import project_argument
+from spanreel.webui.forms import lines, typed
 from spanreel.webui.guard import backend, caller, requires
 from spanreel.webui.long_text import render
 
 blueprint = Blueprint("agent_pages", __name__)
-
-T = TypeVar("T")
 
 _SWITCHES = {
     "enable": AgentChange(outbound_enabled=True),
@@ -29,13 +25,6 @@ _SWITCHES = {
     "contain": AgentChange(contained=True),
     "release": AgentChange(contained=False),
 }
-
-
-def _typed(fields: dict[str, Value], shape: type[T]) -> T:
-    try:
-        return msgspec.convert(fields, shape)
-    except msgspec.ValidationError as error:
-        raise BadInput(f"A field of the form is wrong: {error}.") from None
 
 
 def _driver_config() -> Value:
@@ -75,7 +64,7 @@ def register() -> BaseResponse:
     fields |= {name: name in form for name in ("outbound_enabled", "allow_plain_http")}
     fields |= {"driver": form.get("driver", "a2a"), "credential": form.get("credential") or None}
     try:
-        new = _typed(fields | {"driver_config": _driver_config()}, NewAgent)
+        new = typed(fields | {"driver_config": _driver_config()}, NewAgent)
         return _after(Agents(backend(), caller()).register(new))
     except Forbidden:
         raise
@@ -109,10 +98,10 @@ def act(agent_id: str) -> BaseResponse:
             return redirect(url_for(".index", project_id=project_argument()), 303)
         if action == "drive":
             agent = agents.get(agent_id)
-            agents.drive(agent_id, agent.project_id, form.get("message", "").replace("\r\n", "\n"))
+            agents.drive(agent_id, agent.project_id, lines("message"))
             return _after(agent, "attempts")
         edited: dict[str, Value] = {name: form[name] for name in ("url", "credential") if form.get(name)}
-        return _after(agents.change(agent_id, _SWITCHES.get(action) or _typed(edited, AgentChange)))
+        return _after(agents.change(agent_id, _SWITCHES.get(action) or typed(edited, AgentChange)))
     except BadInput as error:
         return show(agent_id, str(error))
 

@@ -6,6 +6,7 @@ from werkzeug.wrappers import Response as BaseResponse
 
 from spanreel.model.comparison import Comparison, Pair
 from spanreel.model.errors import BadInput, NotFound
+from spanreel.model.facts import UNFAILED_SPAN_STATUSES
 from spanreel.model.steps import Step
 from spanreel.service.runs import Runs
 from spanreel.webui import run_query
@@ -19,7 +20,7 @@ blueprint = Blueprint("compare_page", __name__)
 blueprint.before_request(needs_store)
 
 _ROWS_A_PAGE = 300
-_CHANGES_A_PAGE = 40
+_CHANGED_CHARACTERS_A_PAGE = 200_000
 _CONTEXT = 3
 _SHORTEST_FOLD = 10
 
@@ -57,8 +58,8 @@ def _scale(comparison: Comparison) -> Scale:
 def _lines(pairs: list[Pair], kinds: list[str], first: int, fold: bool) -> tuple[list[Line], int | None]:
     """One page of rows, and where the next begins."""
     lines: list[Line] = []
-    index, changes = first, 0
-    while index < len(pairs) and len(lines) < _ROWS_A_PAGE and changes < _CHANGES_A_PAGE:
+    index, characters = first, 0
+    while index < len(pairs) and len(lines) < _ROWS_A_PAGE and characters < _CHANGED_CHARACTERS_A_PAGE:
         end = index
         while fold and end < len(pairs) and kinds[end] == "same":
             end += 1
@@ -67,7 +68,7 @@ def _lines(pairs: list[Pair], kinds: list[str], first: int, fold: bool) -> tuple
             lines.append(Line(index + _CONTEXT, None, end - index - 2 * _CONTEXT))
             index = end - _CONTEXT
         lines.append(Line(index, pairs[index]))
-        changes += kinds[index] == "changed"
+        characters += sum(len(change.left or "") + len(change.right or "") for change in pairs[index].changes)
         index += 1
     return lines, index if index < len(pairs) else None
 
@@ -93,6 +94,7 @@ def show() -> Response:
         counts={kind: kinds.count(kind) for kind in ("changed", "inserted", "removed", "same")},
         lines=lines,
         following=following,
+        unfailed=UNFAILED_SPAN_STATUSES,
         scale=_scale(comparison),
     )
 

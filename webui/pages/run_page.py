@@ -7,16 +7,19 @@ from functools import cache, cached_property
 
 from flask import Blueprint, Response, redirect, request
 from msgspec import Struct
+from msgspec.structs import asdict
 from werkzeug.wrappers import Response as BaseResponse
 
 from spanreel.model.batch import GENERATED_ROOT_ID, Batch, Event, RunKey, Span
 from spanreel.model.cause import find_cause
-from spanreel.model.errors import BadInput, NotFound
+from spanreel.model.errors import NotFound
 from spanreel.model.messages import Conversation, ToolIO, conversation, tool_io
 from spanreel.model.tree import with_generated_root
 from spanreel.service.runs import Runs
 from spanreel.webui import run_query
+from spanreel.webui.api.runs import AnnotationRequest
 from spanreel.webui.exchange import json_response, project_argument
+from spanreel.webui.forms import lines, typed
 from spanreel.webui.guard import backend, caller, requires
 from spanreel.webui.links import run_url
 from spanreel.webui.long_text import render
@@ -158,11 +161,12 @@ def _score(text: str) -> float:
 @requires("traces:write")
 def annotate() -> BaseResponse:
     runs, key = _resolved(request.args["id"])
-    form = request.form
-    label, note = form.get("label", "").strip(), form.get("note", "").strip().replace("\r\n", "\n")
-    if len(label) > 200 or len(note) > 100_000:
-        raise BadInput("A label holds at most 200 characters, and a note 100,000. Shorten it.")
-    span_id = request.args.get("span")
-    score = run_query.argument(form, "score", _score)
-    runs.annotate(key, label=label, score=score, note=note, span_id=span_id if "on_span" in form else None)
+    form, span_id = request.form, request.args.get("span")
+    fields = {
+        "label": form.get("label", "").strip(),
+        "note": lines("note").strip(),
+        "score": run_query.argument(form, "score", _score),
+        "span_id": span_id if "on_span" in form else None,
+    }
+    runs.annotate(key, **asdict(typed(fields, AnnotationRequest)))
     return redirect(f"{run_url(*key, span_id)}#annotations", 303)

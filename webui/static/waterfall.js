@@ -168,7 +168,10 @@ export class Waterfall {
     if (row.depth > DEEPEST_INDENT) name.append(element("span", "count", `level ${row.depth + 1}`));
     if (row.state === "failed") name.append(element("span", "unseen", "failed"));
     if (row.state === "paused") name.append(element("span", "count", "paused"));
-    if (row.events) name.append(element("span", "count", `${row.events} ${row.events === 1 ? "event" : "events"}`));
+    if (row.events) {
+      const title = `${row.events} ${row.events === 1 ? "event" : "events"}`;
+      name.append(Object.assign(element("span", "count events", row.events), { title, role: "img", ariaLabel: title }));
+    }
 
     const bar = element("span", `bar ${row.role} ${row.state}`);
     const [from, to] = [row.start, row.start + row.length];
@@ -176,7 +179,7 @@ export class Waterfall {
     bar.style.left = `min(${this.#percent(from)}%, 100% - 2px)`;
     bar.style.width = `${this.#percent(to) - this.#percent(from)}%`;
     const cost = element("span", "num usage", row.cost);
-    if (row.gaps) cost.append(Object.assign(element("span", "gap", row.cost ? "+?" : row.gaps), { title: "Some calls here have no price or no usage" }));
+    if (row.gaps) cost.append(Object.assign(element("span", "gap", row.cost ? "+?" : row.gaps), { title: "The cost leaves out calls that have no price or no usage" }));
 
     const node = element(
       "a",
