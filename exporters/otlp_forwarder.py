@@ -112,6 +112,8 @@ class Forwarder:
             self._last_loaded = heads[-1].id if heads else self._last_loaded
 
     def _send(self, taken: list[Slot], began: float) -> None:
+        if done := [slot for slot in taken if slot.done]:
+            return self._finish(done)
         # Each try reads the entries anew, since an erasure may have changed them.
         entries = self.outbox.entries([slot.head.id for slot in taken])
         if not entries:
@@ -163,5 +165,7 @@ class Forwarder:
                 self.schedule.replace(taken, heads)
 
     def _finish(self, taken: list[Slot]) -> None:
+        for slot in taken:
+            slot.done = True
         self.outbox.remove([slot.head.id for slot in taken])
         self._with_lock(partial(self.schedule.replace, taken, []))

@@ -32,6 +32,8 @@ class BackOff(NamedTuple):
 class Slot:
     head: Head
     sending: bool = False
+    done: bool = False
+    """It needs only to be removed, which a full disk may prevent for a while."""
     refusals: int = 0
     """One that was ever refused is sent alone, so that it takes no other down with it."""
     due: float = 0

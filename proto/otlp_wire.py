@@ -15,6 +15,7 @@ RESOURCE_ATTRIBUTES, SCOPE_ATTRIBUTES = 1, 3
 _VARINT, _FIXED64, _SIZED, _FIXED32 = 0, 1, 2, 5
 _MOST_REMEMBERED = 2**14
 _join = b"".join
+_double = struct.Struct("<Bd").pack
 _span_times = struct.Struct("<BQBQ").pack
 
 
@@ -88,7 +89,7 @@ _VALUES: dict[str, Callable[[Any], bytes]] = {
     "string_value": lambda text: _sized(1, text.encode()),
     "bool_value": lambda flag: b"\x10" + _varints[int(flag)],
     "int_value": lambda number: b"\x18" + _varints[number],
-    "double_value": lambda number: struct.pack("<Bd", 0x21, number),
+    "double_value": lambda number: _double(0x21, number),
     "array_value": lambda array: _sized(5, _repeated(1, array["values"])),
     "kvlist_value": lambda pairs: _sized(6, _repeated(1, pairs["values"])),
     "bytes_value": lambda data: _sized(7, data),
@@ -114,7 +115,7 @@ class Pairs:
     def __call__(
         self, field: int, attributes: Mapping[str, Any], encode: Callable[[str, Any], bytes]
     ) -> bytes:
-        """`encode` makes the `AnyValue` of whatever is not a string."""
+        """`encode` makes the `AnyValue` of whatever is not a string or a plain number."""
         keys, varints, tag = self._keys, _varints, _varints[field << 3 | _SIZED]
         parts: list[bytes] = []
         for key, item in attributes.items():
@@ -123,9 +124,10 @@ class Pairs:
                 data = item.encode()
                 head = _string_heads[len(data)]
             else:
-                data = (
-                    b"\x18" + varints[item] if type(item) is int and 0 <= item < 2**63 else encode(key, item)
-                )
+                if type(item) is int and 0 <= item < 2**63:
+                    data = b"\x18" + varints[item]
+                else:
+                    data = _double(0x21, item) if type(item) is float else encode(key, item)
                 head = b"\x12" + varints[len(data)]
             parts += (tag, varints[len(name) + len(head) + len(data)], name, head, data)
         return _join(parts)

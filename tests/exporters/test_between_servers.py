@@ -49,7 +49,7 @@ def kill(server):
 
 
 @pytest.mark.parametrize(("exporter", "protocol"), [("otlp_http", "http"), ("otlp_grpc", "grpc")])
-def test_nothing_is_lost_or_doubled_when_either_server_is_killed(spawn, tmp_path, exporter, protocol):
+def test_nothing_is_lost_or_doubled_when_either_server_is_killed(spawn, serve, tmp_path, exporter, protocol):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
     forward = {exporter: {"endpoint": f"http://127.0.0.1:{port}", "retry": QUICK}}
@@ -72,7 +72,7 @@ def test_nothing_is_lost_or_doubled_when_either_server_is_killed(spawn, tmp_path
     assert len(stored_locally) > 46
     kill(gateway)
 
-    gateway = spawn("--config", config, data_dir=gateway.data_dir)
+    gateway = serve(config_with(duckdb={}, **forward), gateway.data_dir)
     backend = spawn(f"--otlp-{protocol}-port", str(port), data_dir=backend.data_dir)
 
     def depths():
@@ -93,7 +93,7 @@ def test_files_hold_all_that_was_acknowledged_before_a_kill_and_import_again(spa
     first.send_otlp(encode_traces(spans(1), "protobuf"))
     kill(first)
 
-    again = spawn("--config", config, data_dir=first.data_dir)
+    again = serve(json.loads(config.read_text()), first.data_dir)
     assert len(runs(again)) == len(expected) + 1
     stored = again.post("/sql", {"query": "SELECT run_id, id FROM spans WHERE id != 'spn_generated_root'"})[
         "rows"

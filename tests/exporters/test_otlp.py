@@ -17,6 +17,7 @@ from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 from grpc import StatusCode
 
+from spanreel.exporters import otlp
 from spanreel.exporters.otlp import OtlpGrpcExporter, OtlpHttpExporter
 from spanreel.exporters.otlp_grpc import GrpcBackend, GrpcConfig
 from spanreel.exporters.otlp_http import HttpBackend, HttpConfig
@@ -25,6 +26,7 @@ from spanreel.model.batch import Batch, Declaration, Pin
 from spanreel.model.errors import ConfigError, TryAgain
 from spanreel.model.facts import Evidence, Facts
 from spanreel.proto.otlp_answer import encode_response, encode_status
+from spanreel.storage.outbox import Outbox
 from tests.exporters.rig import (
     counted,
     eventually,
@@ -78,6 +80,12 @@ def rig(request, tmp_path):
     kind, sink = (OtlpHttpExporter, http_sink) if request.param == "http" else (OtlpGrpcExporter, grpc_sink)
     with sink() as sink:
         yield Rig(kind, sink, tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _patient_close(monkeypatch):
+    """On a busy machine, a request could outlive its exporter and meet the next answer of the test."""
+    monkeypatch.setattr(otlp, "_CLOSE_SECONDS", 60)
 
 
 only_http = pytest.mark.parametrize("rig", ["http"], indirect=True)
@@ -243,6 +251,20 @@ def test_a_full_queue_says_try_again_and_outlives_a_restart(rig):
     assert len(rig.sink.accepted) == 1
 
 
+@only_http
+def test_what_a_full_disk_keeps_in_the_queue_is_not_sent_again(rig, monkeypatch):
+    def full(*_):
+        raise TryAgain("The disk is full.")
+
+    with rig.exporter() as exporter:
+        with monkeypatch.context() as patch:
+            patch.setattr(Outbox, "remove", full)
+            exporter.export(spans(1))
+            eventually(lambda: counted(exporter, "export_failures", "local") > 2)
+        eventually(lambda: not queued(exporter))
+    assert rig.sink.runs == [1]
+
+
 def test_a_command_that_opens_the_folder_sends_nothing(rig):
     with rig.exporter(serve=False) as exporter:
         exporter.export(spans(1))
@@ -250,7 +272,8 @@ def test_a_command_that_opens_the_folder_sends_nothing(rig):
         assert (queued(exporter), rig.sink.seen) == (1, [])
 
 
-def test_closing_does_not_wait_for_a_backend_that_hangs(rig):
+def test_closing_does_not_wait_for_a_backend_that_hangs(rig, monkeypatch):
+    monkeypatch.setattr(otlp, "_CLOSE_SECONDS", 0.1)
     go = threading.Event()
     rig.sink.answer = lambda request: go.wait(100) and None
     with rig.exporter(timeout="10m") as exporter:

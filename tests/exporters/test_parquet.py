@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow.fs import FileSelector
 
-from spanreel.exporters import parquet_files, parquet_rows
+from spanreel.exporters import parquet, parquet_files, parquet_rows
 from spanreel.exporters.parquet import ParquetExporter
 from spanreel.model.batch import (
     MAX_TIME_NS,
@@ -58,14 +58,20 @@ PROJECTS = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def _patient_close(monkeypatch):
+    monkeypatch.setattr(parquet, "_CLOSE_SECONDS", 60)
+
+
 def archiving(tmp_path, **config):
     return started(ParquetExporter, tmp_path / "data", **{"path": str(tmp_path / "archive"), **config})
 
 
 def archive(tmp_path, *batches):
-    with archiving(tmp_path, flush_interval="10ms") as exporter:
+    with archiving(tmp_path, serve=False, flush_interval="10ms") as exporter:
         for batch in batches:
             exporter.export(batch)
+        exporter.serve()
         eventually(lambda: not queued(exporter, "records"))
 
 
@@ -158,13 +164,14 @@ def test_the_manual_s_query_counts_retried_spans_and_twins_as_spanreel_does(tmp_
 
 
 def test_many_requests_make_few_files_and_a_stop_writes_the_rest(tmp_path):
-    with archiving(tmp_path) as exporter:
+    with archiving(tmp_path, serve=False) as exporter:
         for run in range(1, 51):
             exporter.export(spans(run))
+        exporter.serve()
         eventually(lambda: counted(exporter, "exported_records"))
         exporter.export(spans(51))
         assert len(list(tmp_path.rglob("*.parquet"))) == 1
-    eventually(lambda: len(list(tmp_path.rglob("*.parquet"))) == 2)
+    assert len(list(tmp_path.rglob("*.parquet"))) == 2
     assert [int(row["run_id"], 16) for row in rows(tmp_path)] == [*range(1, 52)]
 
 
