@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from spanreel.storage.clickhouse.store import ClickHouseStore
-from spanreel.storage.clickhouse.writer import insert_records
+from spanreel.storage.clickhouse.writer import with_origins
 from spanreel.storage.record_rows import SCHEMA, key_digest, table_of
 from spanreel.storage.sql_store import SqlStore
 
@@ -21,6 +21,7 @@ def copy_records(source: SqlStore, target: ClickHouseStore) -> Iterator[tuple[in
     Rows keep their `seq`, which is below any that a collector gives. So copying one twice is harmless, and
     never undoes what reached ClickHouse directly.
     """
+    source.settle()  # It drops replaced copies, which must not happen between two reads.
     _copy_tombstones(source, target)
     after = _resume_point(source, target)
     [(done, total)] = _rows(
@@ -34,7 +35,7 @@ def copy_records(source: SqlStore, target: ClickHouseStore) -> Iterator[tuple[in
         kept = table_of([row for row in rows if row[3:5] not in erased], SCHEMA)
         used = f"origin IN (SELECT origin FROM records WHERE {within})"
         origins = dict(_rows(source, f"SELECT origin, encoded FROM origins WHERE {used}"))
-        insert_records(target.database, kept, origins)
+        target.database.insert("records", with_origins(kept, origins))
         target.settle()
         target.database.insert("copied", pa.table({"seq": [last], "received_ns": [rows[-1][1]]}))
         after, done = last, done + len(rows)
@@ -46,17 +47,19 @@ def _rows(source: SqlStore, text: str) -> list[tuple[Any, ...]]:
 
 
 def _end_of_step(source: SqlStore, after: int) -> int | None:
+    [(first,)] = _rows(source, f"SELECT min(seq) FROM records WHERE seq > {after}")
+    if first is None:
+        return None
     [(last,)] = _rows(
         source,
         f"""SELECT max(seq) FROM (
             SELECT seq, sum(size) OVER (ORDER BY seq) - size AS before FROM (
                 SELECT seq, strlen(attributes) + coalesce(strlen(detail), 0) AS size FROM records
-                WHERE seq > {after}
-                    AND seq < (SELECT min(seq) FROM records WHERE seq > {after}) + {_STEP_RECORDS}
+                WHERE seq >= {first} AND seq < {first + _STEP_RECORDS}
             )
         ) WHERE before < {_STEP_BYTES}""",
     )
-    return None if last is None else int(last)
+    return int(last)
 
 
 def _resume_point(source: SqlStore, target: ClickHouseStore) -> int:

@@ -15,8 +15,10 @@ from spanreel.model.errors import ConfigError, TryAgain
 from spanreel.storage.clickhouse.address import Address
 
 _CONNECT_SECONDS = 3
-_SILENCE_SECONDS = 60
+_SILENCE_SECONDS = 300
 """The server reports progress during a long statement, so only one that hangs is silent for this long."""
+_PROMPT_SECONDS = 7
+"""For what a sender waits for. Senders give up after ten, so a server that hangs is reported before then."""
 _MOST_IDLE = 16
 _SETTINGS = {
     # The shared SQL is standard SQL, which ClickHouse reads only with these two.
@@ -26,6 +28,8 @@ _SETTINGS = {
     "async_insert": 0,
     "insert_deduplicate": 0,
     "deduplicate_insert": "disable",
+    "do_not_merge_across_partitions_select_final": 0,
+    "optimize_on_insert": 0,
     "max_partitions_per_insert_block": 0,
     "mutations_sync": 2,
     "lightweight_deletes_sync": 2,
@@ -59,26 +63,27 @@ class Database:
         self.name = f"`{address.database}`"
         self._migrations = migrations
         self._lock = threading.Lock()
-        self._idle: list[Client] = []
+        self._idle: dict[bool, list[Client]] = {False: [], True: []}
         self._migrated = self._closed = False
 
     def close(self) -> None:
         with self._lock:
-            self._closed, idle, self._idle = True, self._idle, []
+            self._closed, idle = True, [*self._idle[False], *self._idle[True]]
+            self._idle = {False: [], True: []}
         for client in idle:
             client.close()
 
     @contextmanager
-    def client(self) -> Iterator[Client]:
+    def client(self, *, prompt: bool = False) -> Iterator[Client]:
         """A client for this thread alone. Whatever goes wrong with it becomes `TryAgain`."""
         try:
-            client = self._borrow()
+            client = self._borrow(prompt)
             try:
                 if not self._migrated:
                     self._migrate(client)
                 yield client
             finally:
-                self._give_back(client)
+                self._give_back(client, prompt)
         except (ClickHouseError, HTTPError, OSError, pa.ArrowInvalid) as error:
             raise self._failure(error) from None
 
@@ -95,19 +100,21 @@ class Database:
         reason = getattr(cause, "strerror", None) or type(cause).__name__
         return TryAgain(f"Can't reach ClickHouse at {self.address} ({reason}). Try again.")
 
-    def _borrow(self) -> Client:
+    def _borrow(self, prompt: bool) -> Client:
         with self._lock:
             if self._closed:
                 raise TryAgain("The store is closed. Try again when the server is back.")
-            if self._idle:
-                return self._idle.pop()
-        client = self._connect()
-        for name, value in _SETTINGS.items():
-            if name in client.server_settings:
-                client.set_client_setting(name, value)
+            if self._idle[prompt]:
+                return self._idle[prompt].pop()
+        client = self._connect(_PROMPT_SECONDS if prompt else _SILENCE_SECONDS)
+        for name in _SETTINGS.keys() & client.server_settings.keys():
+            if client.server_settings[name].readonly:
+                client.close()
+                raise Misconfigured(f"The ClickHouse user may not change the setting {name}. Allow that.")
+            client.set_client_setting(name, _SETTINGS[name])
         return client
 
-    def _connect(self) -> Client:
+    def _connect(self, silence_seconds: int) -> Client:
         address = self.address
         if address.folder:
             address.folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -125,17 +132,17 @@ class Database:
             password=address.password,
             ca_cert=address.ca_file,
             connect_timeout=_CONNECT_SECONDS,
-            send_receive_timeout=_SILENCE_SECONDS,
+            send_receive_timeout=silence_seconds,
             query_retries=0,
             autogenerate_session_id=False,
             dedicated_pool=True,
             client_name="spanreel",
         )
 
-    def _give_back(self, client: Client) -> None:
+    def _give_back(self, client: Client, prompt: bool) -> None:
         with self._lock:
-            if not self._closed and len(self._idle) < _MOST_IDLE:
-                self._idle.append(client)
+            if not self._closed and len(self._idle[prompt]) < _MOST_IDLE:
+                self._idle[prompt].append(client)
                 return
         client.close()
 
@@ -161,13 +168,13 @@ class Database:
     def open(self) -> None:
         """Raises `ConfigError` for what waiting would not mend, else `TryAgain`."""
         try:
-            with self.client():
+            with self.client(prompt=True):
                 pass
         except Misconfigured as error:
             raise ConfigError(str(error)) from None
 
-    def rows(self, text: str) -> list[tuple[Any, ...]]:
-        with self.client() as client:
+    def rows(self, text: str, *, prompt: bool = False) -> list[tuple[Any, ...]]:
+        with self.client(prompt=prompt) as client:
             answer = client.raw_query(text, fmt="ArrowStream")
             if not answer:
                 return []
@@ -178,14 +185,14 @@ class Database:
         with self.client() as client:
             client.command(text)
 
-    def insert(self, name: str, table: pa.Table) -> None:
+    def insert(self, name: str, table: pa.Table, *, prompt: bool = False) -> None:
         if not table.num_rows:
             return
         sink = pa.BufferOutputStream()
         options = pa.ipc.IpcWriteOptions(compression=None if self.address.folder else "lz4")
         with pa.ipc.new_stream(sink, table.schema, options=options) as stream:
             stream.write_table(table)
-        with self.client() as client:
+        with self.client(prompt=prompt) as client:
             body = sink.getvalue().to_pybytes()
             client.raw_insert(f"{self.name}.{name}", table.column_names, body, fmt="ArrowStream")
 

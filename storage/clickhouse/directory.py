@@ -42,8 +42,8 @@ class Directory:
     def erased(self, keys: Collection[RunKey]) -> set[RunKey]:
         by_digest = {key_digest(key): key for key in keys}
         wanted = self._sql.one_of("key_hash", list(by_digest))
-        rows = self._database.rows(f"SELECT key_hash FROM {self._database.name}.erased_runs WHERE {wanted}")
-        return {by_digest[key_hash] for (key_hash,) in rows}
+        text = f"SELECT key_hash FROM {self._database.name}.erased_runs WHERE {wanted}"
+        return {by_digest[key_hash] for (key_hash,) in self._database.rows(text, prompt=True)}
 
 
 def arrived_with(entries: Collection[Entry]) -> str:

@@ -22,7 +22,8 @@ class SharedPolicies:
         asked, read = time.monotonic(), self._read
         if read is None or asked - read[0] >= _FRESH_SECONDS:
             text = f"SELECT project_id, store, export, read FROM {self._database.name}.content_policies FINAL"
-            read = self._read = asked, {row[0]: ContentPolicy(*row[1:]) for row in self._database.rows(text)}
+            rows = self._database.rows(text, prompt=True)
+            read = self._read = asked, {row[0]: ContentPolicy(*row[1:]) for row in rows}
         return read[1]
 
     def set(self, project_id: str, policy: ContentPolicy) -> None:

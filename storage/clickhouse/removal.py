@@ -58,12 +58,12 @@ class Removal:
         """Removes what summarising left of runs that were deleted under it, but not what came after."""
         listed = list(deleted.items())
         for at in range(0, len(listed), _SWEEP_RUNS):
-            for table in ("summaries", "directory"):
-                terms = (
-                    f"{self._sql.of_runs([key], _TABLES_WITH_RUNS[table])} AND last_seq <= {entry.last_seq}"
-                    for key, entry in listed[at : at + _SWEEP_RUNS]
-                )
-                self._database.delete(table, " OR ".join(terms))
+            step = dict(listed[at : at + _SWEEP_RUNS])
+            terms = (f"{self._sql.of_runs([k], 'id')} AND last_seq <= {e.last_seq}" for k, e in step.items())
+            self._database.delete("summaries", " OR ".join(terms))
+            bare = [key for key, entry in self._directory.entries(step).items() if not entry.records]
+            if bare:
+                self._database.delete("directory", f"{self._sql.of_runs(bare)} AND records = 0")
         if listed and self._directory.erased(deleted):
             self._note_unpurged()
 

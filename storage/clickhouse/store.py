@@ -66,8 +66,9 @@ class ClickHouseStore(SqlStore):
         self._user_sql = UserSql(self.database)
 
     def close(self) -> None:
-        self._summaries.close()
+        self._writer.commits.close()
         self.database.close()
+        self._summaries.close()
 
     def statement(self) -> ClickHouseStatement:
         return ClickHouseStatement(self.database.name)
@@ -96,7 +97,7 @@ class ClickHouseStore(SqlStore):
         """The latest runs are looked for among the table's last rows first, which spares reading the rest."""
         if page.sort == "start" and page.descending:
             ends = [end for end in (page.after and page.after.value, where.until_ns) if end is not None]
-            earlier = f"start_ns <= {int(min(ends))}" if ends else "true"
+            earlier = f"start_ns <= {self.statement().bind(min(ends))}" if ends else "true"
             for (since_ns,) in self.database.rows(
                 f"""SELECT start_ns FROM {self.database.name}.summaries WHERE {earlier}
                 ORDER BY start_ns DESC LIMIT 1 OFFSET {_RECENT_RUNS}"""

@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 _ROUND_RECORDS = 32_768
 _ROUNDS_BEHIND = 3
 """When this many rounds are waiting, writers wait too, which bounds memory and the work left to a read."""
+_PATIENCE_SECONDS = 3
 _IDLE_SECONDS = 1.0
 _ORPHAN_SECONDS = 15
 """Until then, a run is left to the collectors that wrote it, which mostly have its summary at hand."""
@@ -77,9 +78,9 @@ class Summaries:
     ) -> None:
         self._database, self._directory, self._removal = database, directory, removal
         self._read_outlines = read_outlines
-        self._lock = threading.RLock()
+        self._lock = threading.Lock()
         """Only saves work: two threads would summarise the same runs."""
-        self._state = threading.Lock()
+        self._state = threading.Condition()
         self._written: dict[RunKey, _Written] = {}
         self._rounds_waiting = 0.0
         self._wake = threading.Event()
@@ -90,7 +91,7 @@ class Summaries:
     def close(self) -> None:
         self._closing = True
         self._wake.set()
-        self._thread.join(_IDLE_SECONDS)
+        self._thread.join(_PATIENCE_SECONDS)
 
     def note(self, placed: list[tuple[Prepared, int]]) -> None:
         """Takes in committed batches, each with its first `seq`."""
@@ -105,10 +106,9 @@ class Summaries:
             self._wake.set()
 
     def hold_back(self) -> None:
-        if self._rounds_waiting >= _ROUNDS_BEHIND:
-            with self._lock:
-                if self._rounds_waiting >= _ROUNDS_BEHIND:
-                    self.settle(everything=False)
+        with self._state:
+            if not self._state.wait_for(lambda: self._rounds_waiting < _ROUNDS_BEHIND, _PATIENCE_SECONDS):
+                raise TryAgain("ClickHouse is not keeping up. Try again.")
 
     def _keep_up(self) -> None:
         while True:
@@ -127,6 +127,7 @@ class Summaries:
         with self._lock:
             with self._state:
                 written, self._written, self._rounds_waiting = self._written, {}, 0
+                self._state.notify_all()
             pending = self._pending()
             if not everything:
                 own = {digest(run_id) for _, run_id in written}

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from clickhouse_connect.driver import Client
-from clickhouse_connect.driver.exceptions import DatabaseError
+from clickhouse_connect.driver.exceptions import DatabaseError, InternalError, NotSupportedError
 
 from spanreel.model.errors import BadInput, LimitExceeded
 from spanreel.model.query import Table
@@ -44,8 +44,8 @@ _ALSO_ALLOWED = {
 _COMBINATORS = re.compile("(if|array|map|foreach|distinct|ordefault|ornull|argmin|argmax)+$")
 _MEMBERSHIP = re.compile("(global)?(not)?(null)?in(ignoreset)?")
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|`(?:[^`\\]|\\.)*`""", re.DOTALL)
-_CTE_NAME = re.compile(r"(\S+?)(?:\s*\([^()]*\))?\s+AS\s+(?:MATERIALIZED\s+)?\(")
-_LINE = re.compile(r"( *)(\w+) ?(.*?)(?: \(alias .*?\))?(?: \(children \d+\))?")
+_CTE_NAME = re.compile(r"\b(\w+)(?: ?\([^()]*\))? AS (?:MATERIALIZED )?\(", re.ASCII)
+_AFTER_NAME = re.compile(r" \((?:alias|children) ")
 
 
 @dataclass
@@ -89,6 +89,8 @@ class UserSql:
         with self._database.client() as client:
             try:
                 yield client
+            except (InternalError, NotSupportedError, ValueError, OverflowError):
+                raise BadInput("The answer holds a value that can't be shown. Wrap it in toString.") from None
             except DatabaseError as error:
                 if error.name in (None, "TOO_MANY_SIMULTANEOUS_QUERIES", "AUTHENTICATION_FAILED"):
                     raise
@@ -104,23 +106,23 @@ class UserSql:
         if not re.match(r"\(*(SELECT|WITH) ", text):
             raise refusal("Only one SELECT statement is allowed")
         # The tree comes as lines of text, in which a name could pass for further nodes.
-        if any(quoted[0] == "`" and "\\" in quoted for quoted in _QUOTED.findall(text)):
-            raise refusal("A name may hold no backslash, backtick or control character")
-        tables = {*VIEW_NAMES, *self._cte_names(_QUOTED.sub("?", text))}
+        for quoted in _QUOTED.findall(text):
+            if quoted[0] == "`" and ("\\" in quoted or _AFTER_NAME.search(quoted)):
+                raise refusal("A name may hold no backslash, backtick, control character or '(alias'")
+        ctes = set(_CTE_NAME.findall(_QUOTED.sub("?", text))).difference(VIEW_NAMES)
+        for name in ctes:
+            self._require_unused(name)
         with self._client() as client:
             tree = client.raw_query(f"EXPLAIN AST {text}", fmt="TabSeparatedRaw").decode(errors="replace")
         for node in _nodes(tree.removesuffix("\n").split("\n")):
-            self._check(node, tables)
+            self._check(node, {*VIEW_NAMES, *ctes})
         return text
 
-    def _cte_names(self, text: str) -> set[str]:
-        """Outside its scope a name must mean nothing at all, so it can't be that of a real table."""
-        names = {name for found in _CTE_NAME.findall(text) if (name := found.lstrip("(")).isidentifier()}
-        if names:
-            real = self._database.rows("SELECT name FROM system.tables WHERE database = currentDatabase()")
-            for name in names.intersection(name for (name,) in real):
+    def _require_unused(self, name: str) -> None:
+        """Outside its scope a CTE's name must mean nothing at all: no table, and no file."""
+        with self._client() as client:
+            if client.command(f"EXISTS TABLE `{name}`"):
                 raise BadInput(f"{name!r} can't be the name of a CTE. Use another word.")
-        return names
 
     def _check(self, node: _Node, tables: set[str]) -> None:
         if node.kind not in _NODES:
@@ -147,6 +149,8 @@ class UserSql:
         # After IN a bare name may be a table, and before an array it may be a function.
         if _MEMBERSHIP.fullmatch(name) and any(other.kind == "Identifier" for other in arguments[1:]):
             raise refusal("IN takes a list or a subquery. For an array, use has(array, value)")
+        if name == "exists" and any(other.kind != "Subquery" for other in arguments):
+            raise refusal("EXISTS takes a subquery")
         if name.startswith(("array", "map")) and len(arguments) > 1 and arguments[0].kind == "Identifier":
             passed = arguments[0].name.lower()
             if (passed in known and passed not in allowed) or _MEMBERSHIP.fullmatch(passed):
@@ -168,9 +172,10 @@ def _nodes(lines: list[str]) -> list[_Node]:
     nodes: list[_Node] = []
     path: list[_Node] = []
     for line in lines:
-        indent, kind, name = found.groups() if (found := _LINE.fullmatch(line)) else ("", "", "")
+        label = line.lstrip(" ")
+        kind, _, name = _AFTER_NAME.split(label, 1)[0].partition(" ")
         nodes.append(node := _Node(kind, name))
-        del path[len(indent) :]
+        del path[len(line) - len(label) :]
         if path:
             path[-1].children.append(node)
         path.append(node)

@@ -32,13 +32,13 @@ class Writer:
         self._sql = ClickHouseStatement(database.name)
         self._max_spans = max_spans_per_run
         self._next_seq = 0
-        self._commits = GroupCommit(self._commit)
-        meter.gauge("commit_queue_depth", lambda: self._commits.depth)
+        self.commits = GroupCommit(self._commit)
+        meter.gauge("commit_queue_depth", lambda: self.commits.depth)
 
     def commit(self, prepared: Prepared) -> None:
         self._summaries.hold_back()
         write = _Write(prepared)
-        self._commits.submit(write)
+        self.commits.submit(write)
         if write.refusal:
             raise write.refusal
 
@@ -67,21 +67,20 @@ class Writer:
         """
         db, one_of = self._database.name, self._sql.one_of
         run_hashes, key_hashes = {k: digest(k[1]) for k in keys}, {k: key_digest(k) for k in keys}
-        [(now_ns, tombstones, (hashes, spans, last_seq))] = [
-            (row[0], set(row[1]), row[2:])
-            for row in self._database.rows(
-                f"""SELECT toUnixTimestamp64Nano(now64(9)), (
-                    SELECT groupArray(key_hash) FROM {db}.erased_runs
-                    WHERE {one_of("key_hash", list(key_hashes.values()))}
-                ), groupArray(run_hash), groupArray(spans), max(last_seq)
-                FROM {db}.directory WHERE {one_of("run_hash", list(run_hashes.values()))}"""
-            )
-        ]
+        [(now_ns, tombstones, hashes, spans, last_seq)] = self._database.rows(
+            f"""SELECT toUnixTimestamp64Nano(now64(9)), (
+                SELECT groupArray(key_hash) FROM {db}.erased_runs
+                WHERE {one_of("key_hash", list(key_hashes.values()))}
+            ) AS tombstones, groupArray(run_hash), groupArray(spans), max(last_seq)
+            FROM {db}.directory WHERE {one_of("run_hash", list(run_hashes.values()))}""",
+            prompt=True,
+        )
         self._next_seq = max(self._next_seq, now_ns, last_seq + 1)
         stored = dict.fromkeys(run_hashes.values(), 0)
         for run_hash, count in zip(hashes, spans, strict=True):
             stored[run_hash] += count
-        erased = {key for key in keys if key_hashes[key] in tombstones}
+        buried = set(tombstones)
+        erased = {key for key in keys if key_hashes[key] in buried}
         return erased, {key: stored[run_hashes[key]] for key in keys}
 
     def _enforce_limit(self, write: _Write, keys: set[RunKey]) -> None:
@@ -108,15 +107,16 @@ class Writer:
                 self._next_seq += max(piece.last_seq for piece in prepared.pieces.values()) + 1
         if tables:
             origins = {k: v for prepared in group for k, v in prepared.origins.items()}
-            insert_records(self._database, pa.concat_tables(tables).combine_chunks(), origins)
+            rows = with_origins(pa.concat_tables(tables).combine_chunks(), origins)
+            self._database.insert("records", rows, prompt=True)
             self._summaries.note(placed)
 
 
-def insert_records(database: Database, table: pa.Table, origins: Mapping[int, bytes | str]) -> None:
+def with_origins(table: pa.Table, origins: Mapping[int, bytes | str]) -> pa.Table:
     """Each origin rides on the first row that has it, so that no collector need remember what is stored."""
     texts: list[bytes | str] = [b""] * table.num_rows
     firsts = pc.index_in(pa.array(list(origins), pa.int64()), value_set=table["origin"]).to_pylist()
     for row, encoded in zip(firsts, origins.values(), strict=True):
         if row is not None:
             texts[row] = encoded
-    database.insert("records", table.append_column("origin_text", pa.array(texts, pa.binary())))
+    return table.append_column("origin_text", pa.array(texts, pa.binary()))
