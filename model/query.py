@@ -36,6 +36,10 @@ class RunFilter(Struct, frozen=True, kw_only=True):
     persons: tuple[str, ...] = ()
     aliases: tuple[tuple[str, str], ...] = ()
     """Further ids of `persons`, each with the project in which it is theirs."""
+    named_persons: tuple[str, ...] = ()
+    """As the run's person, or among its `other_person_ids`."""
+    twins: tuple[tuple[str, str], ...] = ()
+    """A project, and the `twin_key` of a call that a run of it reports."""
     labels: tuple[str, ...] = ()
     tools: tuple[str, ...] = ()
     failed_tools: tuple[str, ...] = ()

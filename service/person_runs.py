@@ -23,12 +23,8 @@ def each_run(store: Store, where: RunFilter, page_runs: int = _PAGE_RUNS) -> Ite
 
 
 def runs_naming(store: Store, projects: tuple[str, ...] | None, person_ids: Collection[str]) -> list[Run]:
-    wanted = set(person_ids)
-    return [
-        run
-        for run in each_run(store, RunFilter(projects=projects))
-        if run.person_id in wanted or not wanted.isdisjoint(run.other_person_ids)
-    ]
+    found = each_run(store, RunFilter(projects=projects, named_persons=tuple(person_ids)))
+    return [run for run in found if not {run.person_id, *run.other_person_ids}.isdisjoint(person_ids)]
 
 
 class PersonRuns:
@@ -73,13 +69,11 @@ class PersonRuns:
         for project_id in {run.project_id for run in runs}:
             here = [run for run in runs if run.project_id == project_id]
             yield from self._where(project_id, copies_of=[run.id for run in here])
-            if twin_keys := {call.twin_key for run in here for call in run.calls if call.twin_key}:
-                for run in self._where(project_id):
-                    # Some model servers repeat response ids, so another person's run is no twin.
-                    if run.person_id is None and any(call.twin_key in twin_keys for call in run.calls):
-                        yield run
+            twins = {(project_id, call.twin_key) for run in here for call in run.calls if call.twin_key}
+            # Some model servers repeat response ids, so another person's run is no twin.
+            yield from (run for run in self._where(project_id, twins=twins) if run.person_id is None)
 
-    def _where(self, project_id: str, **any_of: Collection[str]) -> Iterator[Run]:
+    def _where(self, project_id: str, **any_of: Collection[object]) -> Iterator[Run]:
         # An empty list in a filter matches everything.
         if all(any_of.values()):
             lists: dict[str, Any] = {name: tuple(values) for name, values in any_of.items()}

@@ -46,6 +46,9 @@ class Retention:
     def _expire(self, cutoff_ns: int) -> None:
         begun = each_run(self._store, RunFilter(pinned=False, until_ns=cutoff_ns), _STEP_RUNS)
         self._delete((run for run in begun if _last_activity_ns(run) < cutoff_ns), "age")
+        with self._backend.control.upkeep:
+            if self._backend.replays.expire(cutoff_ns):
+                self._backend.control.compact()
         if self._spans_in_files and (
             self._spans_in_files >= self._spans() * _WORTH_COMPACTING
             or time.monotonic() - self._compacted > _DAY_SECONDS

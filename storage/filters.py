@@ -12,6 +12,7 @@ from spanreel.model.run import INCOMPLETE_AFTER_NS, NOT_FAILED
 from spanreel.model.withholding import is_safe_attribute
 from spanreel.storage.dialect import Statement
 from spanreel.storage.record_rows import DECLARATION, SPAN, digest
+from spanreel.storage.run_rows import twin_digest
 
 _ONE_OF = {
     "ids": "id",
@@ -72,6 +73,17 @@ def condition(sql: Statement, where: RunFilter) -> str:
     if where.persons:
         known_as = (f"project_id = {sql.bind(p)} AND person_id = {sql.bind(id)}" for p, id in where.aliases)
         terms.append(f"({' OR '.join([sql.one_of('person_id', list(where.persons)), *known_as])})")
+    if where.named_persons:
+        others = sql.json_text("summary", "other_person_ids")
+        listed = " OR ".join(
+            sql.contains(others, sql.bind(encode(id).decode())) for id in where.named_persons
+        )
+        has_others = sql.contains("summary", sql.bind('"other_person_ids":'))
+        terms.append(f"({sql.one_of('person_id', list(where.named_persons))} OR {has_others} AND ({listed}))")
+    if where.twins:
+        reports = f"SELECT run_hash, {sql.each('twins')} AS twin FROM {sql.runs}"
+        wanted_twins = sql.one_of("twin", [twin_digest(*twin) for twin in where.twins])
+        terms.append(f"run_hash IN (SELECT run_hash FROM ({reports}) WHERE {wanted_twins})")
     if where.models:
         used = sql.any_item("models", _equals_any(sql, "item", where.models))
         terms.append(f"({_equals_any(sql, 'model', where.models)} OR {used})")

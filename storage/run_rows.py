@@ -88,11 +88,15 @@ def rows_of(runs: Mapping[RunKey, RunRecords]) -> list[tuple[Any, ...]]:
     ]
 
 
+def twin_digest(project_id: str, twin_key: str) -> int:
+    return digest(f"{project_id}\n{twin_key}")
+
+
 def row_of(run: Run) -> tuple[Any, ...]:
     """The columns from `run_hash` on."""
     calls = [
         (
-            digest(f"{run.project_id}\n{call.twin_key}") if call.twin_key else 0,
+            twin_digest(run.project_id, call.twin_key) if call.twin_key else 0,
             call.duration_ns,
             call.model,
             *_tokens(call),

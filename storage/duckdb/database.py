@@ -15,6 +15,7 @@ from spanreel.model.errors import ConfigError, TryAgain
 from spanreel.storage.duckdb.cursors import LIVE as LIVE
 from spanreel.storage.duckdb.cursors import Cursor as Cursor
 from spanreel.storage.duckdb.cursors import Cursors
+from spanreel.storage.folders import sync_folder
 
 log = logging.getLogger(__name__)
 
@@ -257,9 +258,4 @@ def _remove(path: Path) -> None:
 
 def _move(source: Path, target: Path) -> None:
     source.replace(target)
-    if os.name == "posix":
-        folder = os.open(target.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+    sync_folder(target.parent)
