@@ -179,3 +179,5 @@ def delete(target: Target, run_id: str, yes: bool) -> None:
         print_json(answer)
     else:
         say(f"Deleted {one_line(run_id)}.")
+        for place in answer["unreached"]:
+            note(f"Not reached: {place}")
