@@ -53,6 +53,8 @@ class Erasure:
                 self._erased.runs, self._erased.projects = 1, [key[0]]
             if purge_now:
                 self._purge()
+            else:
+                note.unlink()  # The store itself knows that it holds erased bytes.
         return self._result()
 
     def person(
@@ -122,7 +124,8 @@ class Erasure:
 
         # The second time is for what arrived, and the replays that began, during the first.
         for again in (True, False):
-            delete([*(person.caused - person.runs.keys()), *reversed(person.runs)])
+            led_to = [*(person.caused - person.runs.keys()), *reversed(person.runs)]
+            delete([key for key in led_to if key not in person.named])
             replayed = [(project_id, set[str](), {key}) for project_id, key in person.caused_sessions]
             replayed.append((person.project_id, person.person_ids, person.sessions))
             for project_id, person_ids, sessions in replayed:
@@ -130,6 +133,7 @@ class Erasure:
                 self._erased.replays += counts.replays
                 self._erased.drive_attempts += counts.drive_attempts
                 person.add_caused(run_ids)
+            delete(list(person.named))
             if again:
                 person.search()
         delete([*person.caused, *person.runs])

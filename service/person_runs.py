@@ -36,12 +36,15 @@ class PersonRuns:
         self.sessions: set[str] = set()
         self.runs: dict[RunKey, Run] = {}
         """Each comes after the run that led to it."""
+        self.named: set[RunKey] = set()
+        """Those that name the person, from which all else is found."""
         self.caused: set[RunKey] = set()
         """What agents may have recorded while hearing a replay, whether or not it has arrived."""
         self.caused_sessions: set[tuple[str, str]] = set()
 
     def search(self) -> None:
         named = self._add(runs_naming(self._store, (self.project_id,), self.person_ids))
+        self.named.update(run.key for run in named)
         self.sessions.update(run.session_key for run in named if run.session_key)
         found = named + self._add(self._where(self.project_id, sessions=self.sessions))
         replays = self._backend.replays

@@ -120,7 +120,7 @@ def upkeep(backend: Backend) -> Iterator[None]:
         with backend.control.upkeep:
             remove_staging(backend)
             if needs_purge(backend):
-                log.info("Rewriting the files to be rid of deleted runs.")
+                log.info("Purging deleted runs from the files. If an erasure was cut short, run it again.")
                 purge(backend)
 
     def rounds() -> None:
