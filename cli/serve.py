@@ -127,7 +127,7 @@ def until_stopped() -> Iterator[Callable[[], None]]:
         gc.set_threshold(100_000, 20, 20)
         # A commit or a read takes the interpreter lock many times, and waits this long for it each time.
         sys.setswitchinterval(0.001)
-        while not stop.wait(0.5):
+        while not stop.wait(0.1):
             pass
         # All that was acknowledged is on disk, so work that outlasts the drain is safe to abandon.
         deadline = threading.Timer(_EXIT_SECONDS, os._exit, [0])
