@@ -1,7 +1,7 @@
 """Offers a server more than it can take, through the real SDK exporters: `python -m benchmarks.overload`.
 
 Exporters need more CPU than the server does, so on one machine they can't outrun it. The server is therefore
-made slower: it is paused for most of each second.
+made smaller: it is paused for part of each second, and has room for an eighth of what is offered at once.
 """
 
 import argparse
@@ -22,7 +22,7 @@ from benchmarks import servers
 from benchmarks.senders import Client
 
 _REQUEST_SPANS = 64
-_SPAN_BYTES = 64_000
+_SPAN_BYTES = 16_000
 
 
 @dataclass
@@ -66,7 +66,9 @@ def _send(server: servers.Server, number: int, until: float) -> dict[str, bool]:
 def run(senders: int, seconds: int, running_share: float) -> Outcome:
     retries, peak = _Retries(), 0.0
     logging.getLogger("opentelemetry").addHandler(retries)
-    with servers.spanreel() as server, ThreadPoolExecutor(senders) as pool:
+    offered = senders * _REQUEST_SPANS * _SPAN_BYTES
+    config = {"limits": {"max_inflight_bytes": offered // 8}}
+    with servers.spanreel(config=config) as server, ThreadPoolExecutor(senders) as pool:
         until = time.monotonic() + seconds
         jobs = [pool.submit(_send, server, number, until) for number in range(senders)]
         try:
@@ -84,7 +86,7 @@ def run(senders: int, seconds: int, running_share: float) -> Outcome:
             metrics = client.call("/metrics").decode()
         refusals = re.findall(r'^spanreel_refusals_total{code="unavailable".*} (\S+)', metrics, re.M)
         return Outcome(
-            offered_mb_at_once=senders * _REQUEST_SPANS * _SPAN_BYTES / 1e6,
+            offered_mb_at_once=offered / 1e6,
             acknowledged_requests=sum(results.values()),
             abandoned_requests=len(results) - sum(results.values()),
             retries=retries.count,
@@ -98,7 +100,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--senders", type=int, default=64)
     parser.add_argument("--seconds", type=int, default=20)
-    parser.add_argument("--running-share", type=float, default=0.25, help="of each second, for the server")
+    parser.add_argument("--running-share", type=float, default=0.5, help="of each second, for the server")
     outcome = run(**vars(parser.parse_args()))
     for name, value in vars(outcome).items():
         print(f"{name.replace('_', ' ')}: {value:,}")
