@@ -14,6 +14,7 @@ from spanreel.replay.drivers.a2a_card import Endpoint, discover
 _RUNNING = ("submitted", "working")
 _ANSWERED = ("completed", "input-required")
 _UNANSWERED = ("failed", "canceled", "rejected", "auth-required")
+_THOUGHT_MARKS = ("adk_thought", "thought")
 _FIRST_POLL_SECONDS = 0.02
 _LONGEST_POLL_SECONDS = 0.5
 
@@ -162,6 +163,7 @@ def _headers(channel: Channel, endpoint: Endpoint) -> dict[str, str]:
 
 
 def _result(request: dict[str, Value], document: Value) -> _Message | _Task:
+    _drop_thoughts(document)
     answer = read_as(_Answer, document, "a JSON-RPC response")
     if answer.error:
         detail = f"The agent answered with the JSON-RPC error {answer.error.code}. See its log."
@@ -177,6 +179,24 @@ def _result(request: dict[str, Value], document: Value) -> _Message | _Task:
         return read_as(_Message, result, "an A2A message")
     detail = "The agent's answer is neither a message nor a task. Check its URL and driver."
     raise SendFailed("protocol_error", detail, document=document)
+
+
+def _drop_thoughts(document: Value) -> None:
+    """Google's ADK sends a model's hidden reasoning as marked text parts. They are no part of the answer."""
+    pending = [document]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, dict):
+            if isinstance(value.get("parts"), list):
+                value["parts"] = [part for part in value["parts"] if not _is_thought(part)]
+            pending += value.values()
+        elif isinstance(value, list):
+            pending += value
+
+
+def _is_thought(part: Value) -> bool:
+    metadata = part.get("metadata") if isinstance(part, dict) else None
+    return isinstance(metadata, dict) and any(metadata.get(mark) is True for mark in _THOUGHT_MARKS)
 
 
 def _is_unfinished(task: _Task, before: _Task | None) -> bool:

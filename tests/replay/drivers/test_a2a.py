@@ -1,5 +1,7 @@
 """What the A2A driver makes of cards and tasks that the a2a-sdk's own server does not produce."""
 
+import base64
+
 import pytest
 
 from tests.replay.rig import counters, ending
@@ -161,3 +163,18 @@ def test_turns_that_would_not_share_a_conversation_are_not_sent(ready, target):
 
     target.on_post = lambda request: direct(request, "Hi", context="its own")
     assert ending(ready.replay()) == ("STOPPED", "driver_protocol_error")
+
+
+@pytest.mark.parametrize("place", ["message", "artifact", "status"])
+def test_hidden_reasoning_is_neither_compared_nor_stored(project, target, place):
+    thought = {"text": "Let me ponder", "metadata": {"adk_thought": True}}
+    message = {"messageId": "m", "parts": [thought, {"text": "Yes", "metadata": {"adk_thought": False}}]}
+    done = task("TASK_STATE_COMPLETED") | {"history": [message]}
+    done["artifacts"] = [message if place == "artifact" else {"parts": [thought]}]
+    done["status"]["message"] = message if place == "status" else None
+    target.on_post = lambda r: result(r, {"message": message} if place == "message" else {"task": done})
+
+    attempt = project.register(target.url).drive()
+
+    stored = base64.b64decode(attempt["reply_json"])
+    assert (attempt["reply"], b"Yes" in stored, b"ponder" in stored) == (["Yes"], True, False)
