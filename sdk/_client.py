@@ -75,6 +75,6 @@ class ReplayClient:
         turn = Turn(self._delivery, fields, gather(more.pop("attributes", None), more))
         if number is not None:
             turn._root.set({"spanreel.turn.number": number})
-        turn._say("spanreel.turn.user_text", user_text)
-        turn._say("spanreel.turn.response", response)
+        turn._hear(user_text)
+        turn.respond(response)
         return turn

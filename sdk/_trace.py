@@ -211,9 +211,18 @@ class Trace:
 class Turn(Trace):
     """A trace that is one turn of a conversation. `ReplayClient.turn` makes it."""
 
-    def respond(self, response: str) -> None:
+    def respond(self, response: str | None) -> None:
         """Records the agent's answer, exactly as the person got it."""
         self._say("spanreel.turn.response", response)
+
+    def _hear(self, user_text: object) -> None:
+        if user_text is not None and not isinstance(user_text, str | int):
+            # A replay would send the object's text form, system prompt and all, as what the person typed.
+            kind = type(user_text).__name__
+            log.warning("Spanreel can't replay this turn: user_text must be a str, and is a %s.", kind)
+            self._root.set({"spanreel.turn.user_value": user_text})
+            user_text = f"<elided: a {kind}, not text>"
+        self._say("spanreel.turn.user_text", user_text)
 
     def _say(self, key: str, words: object) -> None:
         if words is not None:

@@ -118,6 +118,16 @@ def test_turns_make_a_session_with_the_exact_words(client, server):
     assert [turn["user_text"] for turn in server.get("/sessions/chat")["turns"]] == words
 
 
+def test_a_user_text_that_is_no_text_is_kept_and_never_replayed(client, server, caplog):
+    messages = [{"role": "system", "content": "Be brief"}, {"role": "user", "content": "Hi"}]
+    for key, given in (("messages", messages), ("bytes", b"Hi")):
+        with client.turn(session_key=key, person_id="p", user_text=given, response="Hello") as turn:
+            pass
+        assert server.get(f"/sessions/{key}/replay-check")["stop_code"] == "recorded_content_withheld"
+    assert turn.result["spans"][0]["attributes"]["spanreel.turn.user_value"] == {"$bytes": "SGk="}
+    assert "must be a str, and is a list" in caplog.text and "brief" not in caplog.text
+
+
 def test_a_trace_over_the_request_limit_arrives_whole(serve):
     server = serve({"limits": {"max_request_bytes": 100_000}})
     with ReplayClient(server.url).trace() as trace:
