@@ -18,7 +18,7 @@ COMMANDS = {
     "sql": "Run a read-only SQL query.",
     "replay": "Export and import runs, and replay sessions against an agent.",
     "agents": "Register the agents that sessions are replayed against.",
-    "policy": "Show or set a project's content policy.",
+    "policy": "Show or set a project's content policy, and join ids of one person.",
     "keys": "Make API keys.",
     "erase": "Erase everything that belongs to a person.",
     "compact": "Give disk space back.",

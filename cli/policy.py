@@ -4,7 +4,7 @@ import click
 
 from spanreel.cli.connection import Target, segment, target_options
 from spanreel.cli.figures import Document
-from spanreel.cli.output import print_fields, print_json
+from spanreel.cli.output import one_line, print_fields, print_json, say
 from spanreel.model.batch import DEFAULT_PROJECT
 from spanreel.model.errors import BadInput
 
@@ -31,7 +31,7 @@ def _print(target: Target, policy: Document) -> None:
 
 @click.group()
 def command() -> None:
-    """Show or set a project's content policy."""
+    """Show or set a project's content policy, and join ids of one person."""
 
 
 @command.command()
@@ -54,3 +54,18 @@ def set_policy(target: Target, **decisions: bool | None) -> None:
         raise BadInput("Name a decision to change, such as --export or --no-read.")
     with target.connect(create=True) as api:
         _print(target, api.send("PUT", _path(target), change))
+
+
+@command.command("alias")
+@click.argument("person")
+@click.argument("alias")
+@target_options
+def add_alias(target: Target, person: str, alias: str) -> None:
+    """Record that ALIAS is another id of PERSON, for replays, filters and erasure."""
+    body = {"project_id": target.project or DEFAULT_PROJECT, "alias": alias}
+    with target.connect() as api:
+        answer = api.send("POST", f"/persons/{segment(person)}/aliases", body)
+    if target.as_json:
+        print_json(answer)
+    else:
+        say(one_line(f"{answer['person_id']} is also {', '.join(answer['aliases'])}."))

@@ -54,6 +54,9 @@ def command(
 
     The agent runs its real tools. Exits 2 if a replay did not complete, else 1 if a turn differs, else 0.
     """
+    if not dry_run:
+        # A report that can't be written is found out now, and an earlier one never passes for this one.
+        junit.write(junit_file, [_unchecked(key) for key in dict.fromkeys(keys)])
     if not dry_run and not agent_name:
         raise BadInput("Name the agent with --agent. `spanreel agents list` shows them.")
     if not dry_run and not confirmed:
@@ -65,19 +68,18 @@ def command(
     is_served = bool(target.url or (owner and owner.url))
     with target.connect() as api:
         agent = find_agent(api, agent_name) if agent_name else None
-        checks = [_check(api, key, agent) for key in dict.fromkeys(keys)]
+        by_key = _distinct({key: _check(api, key, agent) for key in keys})
+        checks = list(by_key.values())
         stops = _stops(api, checks)
         if dry_run or agent is None:
             _show_dry_run(target, checks, stops)
             click.get_current_context().exit(FAILED if any(stops) else 0)
         replays = [_unstarted(check, agent, stop) for check, stop in zip(checks, stops, strict=True)]
-        # A report that can't be written is found out now, and an earlier one never passes for this one.
-        junit.write(junit_file, replays)
         if wait_for_runs is None:
             wait_for_runs = _RUN_WAIT_SECONDS if is_served and _may_record(api, agent) else 0
         try:
             if not any(stops):
-                _replay_all(api, agent, list(dict.fromkeys(keys)), replays, quiet=target.as_json)
+                _replay_all(api, agent, list(by_key), replays, quiet=target.as_json)
                 _await_runs(api, replays, wait_for_runs)
         except KeyboardInterrupt:
             going_on = " A replay that has started goes on in the server." if is_served else ""
@@ -96,6 +98,12 @@ def command(
 def _check(api: Api, key: str, agent: Document | None) -> ReplayCheck:
     answer = api.get(f"/sessions/{segment(key)}/replay-check", asset_id=agent and agent["id"])
     return msgspec.convert(answer, ReplayCheck)
+
+
+def _distinct(checks: dict[str, ReplayCheck]) -> dict[str, ReplayCheck]:
+    """A key and the hash that it is stored as name one session, whose words must not leave twice."""
+    one_key = {check.session_key: key for key, check in checks.items()}
+    return {key: checks[key] for key in one_key.values()}
 
 
 def _capacity(api: Api, project_id: str) -> Capacity:
@@ -140,6 +148,11 @@ def _show_dry_run(target: Target, checks: list[ReplayCheck], stops: list[Stop | 
     for check, stop in zip(checks, stops, strict=True):
         replay_report.print_check(check, stop)
     say("This was a dry run. Nothing was sent.")
+
+
+def _unchecked(key: str) -> Replay:
+    stop = Stop("not_started", "The command ended with no result for this session. See its output.")
+    return Replay(id="", project_id="", session_key=key, asset_id="").stopped(stop)
 
 
 def _unstarted(check: ReplayCheck, agent: Document, stop: Stop | None) -> Replay:

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.replay import rig
-from tests.replay.rig import SESSION, WORDS, Project, record_run
+from tests.replay.rig import PERSON, SECRET, SESSION, WORDS, Project, record_run
 from tests.replay.targets import direct, echo, text_of
 
 project, ready, shared_server, target = rig.project, rig.ready, rig.shared_server, rig.target
@@ -116,6 +116,28 @@ def test_every_session_and_limit_is_checked_before_any_is_sent(project, target, 
         True,
     )
     assert (tallies(tmp_path / "replay.xml")[2], target.requests, project.replays()) == (len(keys), [], [])
+
+
+@pytest.mark.parametrize("arguments", [["--agent", "unknown", CONFIRM], ["--agent", "candidate"], [CONFIRM]])
+def test_a_command_that_fails_early_leaves_no_passing_report(project, tmp_path, arguments):
+    report = tmp_path / "replay.xml"
+    report.write_text('<testsuites tests="3" failures="0" errors="0" skipped="0"/>')
+    outcome = project.cli("replay", "session", SESSION, *arguments, "--junit", report)
+    assert (outcome.exit_code, tallies(report)) == (2, [1, 0, 1, 0])
+
+
+def test_a_session_that_is_named_twice_or_also_by_its_hash_is_sent_once(project, target):
+    project.record(["Hi"], session=SECRET).register(target.url)
+    [session] = project.server.get("/sessions", project_id=project.id)
+    assert session["session_key"].startswith("hashed_")
+    assert (replay(project, SECRET, session["session_key"], SECRET).exit_code, target.heard) == (0, ["Hi"])
+
+
+def test_an_alias_makes_two_ids_one_person(project):
+    project.record(["Hi"], person="guest/7").record(["It is me"], first=2)
+    assert "person_mismatch" in project.cli("replay", "session", SESSION, "--dry-run").stdout
+    assert project.cli("policy", "alias", PERSON, "guest/7").stdout == f"{PERSON} is also guest/7.\n"
+    assert project.cli("replay", "session", SESSION, "--dry-run").exit_code == 0
 
 
 def test_it_waits_for_drive_capacity_between_sessions(serve, target, monkeypatch):
