@@ -227,21 +227,29 @@ def log(
     return _join((head, _sized(5, body), attributes, tail))
 
 
+# Groups stay lists of parts, so that a request's bytes are copied once rather than at every level.
+Parts = list[bytes]
+
+
 def scope_group(
     scope: bytes, schema_url: str, spans: Sequence[bytes] = (), log_records: Sequence[bytes] = ()
-) -> bytes:
-    return _group(scope, spans or log_records, schema_url)
+) -> Parts:
+    records = [part for each in spans or log_records for part in (b"\x12", _varints[len(each)], each)]
+    return [_sized(1, scope), *records, _text(3, schema_url)]
 
 
 def resource_group(
-    resource: bytes, schema_url: str, scope_spans: Sequence[bytes] = (), scope_logs: Sequence[bytes] = ()
-) -> bytes:
-    return _group(resource, scope_spans or scope_logs, schema_url)
+    resource: bytes, schema_url: str, scope_spans: Sequence[Parts] = (), scope_logs: Sequence[Parts] = ()
+) -> Parts:
+    return [_sized(1, resource), *_groups(2, scope_spans or scope_logs), _text(3, schema_url)]
 
 
-def _group(owner: bytes, members: Sequence[bytes], schema_url: str) -> bytes:
-    return _join((_sized(1, owner), _repeated(2, members), _text(3, schema_url)))
+def request(resource_groups: Iterable[Parts]) -> bytes:
+    return _join(_groups(1, resource_groups))
 
 
-def request(resource_groups: Iterable[bytes]) -> bytes:
-    return _repeated(1, resource_groups)
+def _groups(field: int, groups: Iterable[Parts]) -> Parts:
+    parts: Parts = []
+    for group in groups:
+        parts += (_tag(field, _SIZED), _encode_varint(sum(map(len, group))), *group)
+    return parts
