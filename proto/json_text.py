@@ -8,6 +8,7 @@ import msgspec
 
 from spanreel.model.errors import BadInput, LimitExceeded
 from spanreel.model.values import Value, from_double, unwrap
+from spanreel.proto.crowding import check_json
 
 # Escaped backslashes and whole pairs are matched too, so that no match starts in the middle of one.
 _SURROGATE = re.compile(
@@ -16,7 +17,11 @@ _SURROGATE = re.compile(
 
 
 def parse_json(data: bytes | str, max_nesting: int) -> Value:
-    """Raises `LimitExceeded` for more than `max_nesting` arrays and objects in each other, or `BadInput`."""
+    """Raises `LimitExceeded` for more than `max_nesting` arrays and objects in each other, or `BadInput`.
+
+    A flood of tiny objects or values is `Crowded`.
+    """
+    check_json(data)
     try:
         try:
             value = msgspec.json.decode(data)

@@ -5,13 +5,13 @@ from typing import Literal
 from msgspec.structs import astuple, replace
 
 from spanreel.model.batch import DEFAULT_PROJECT
-from spanreel.model.errors import LimitExceeded
 from spanreel.model.settings import Limits
 from spanreel.model.values import Value
+from spanreel.proto.crowding import MAX_RECORDS
 from spanreel.proto.otlp_decode import Decoded, Decoder
 from spanreel.proto.otlp_encode import Encoding, encode_logs, encode_traces
 from spanreel.proto.otlp_json import JsonReader, Request, ResourceGroup, document_nesting
-from spanreel.proto.otlp_protobuf import ProtobufReader, holds_more_than
+from spanreel.proto.otlp_protobuf import ProtobufReader
 
 __all__ = [
     "Decoded",
@@ -29,9 +29,6 @@ __all__ = [
 ]
 
 Signal = Literal["traces", "logs", "metrics"]
-
-MAX_RECORDS = 500_000
-"""In one request, unless a run may have more. Tiny records take far more memory than their bytes."""
 
 _DEFAULT_LIMITS = Limits()
 _POINT_KINDS = ("gauge", "sum", "histogram", "exponential_histogram", "summary")
@@ -110,12 +107,8 @@ def decode_logs_document(
 def _reader(body: bytes, encoding: Encoding, signal: Signal, limits: Limits) -> JsonReader | ProtobufReader:
     limit = max(MAX_RECORDS, limits.max_spans_per_run)
     if encoding == "json":
-        reader = JsonReader(body, limits.max_nesting)
-        if not reader.holds_more_than(limit):
-            return reader
-    elif not holds_more_than(body, limit):
-        return ProtobufReader(body, signal, limits.max_nesting)
-    raise LimitExceeded(f"The request has more than {limit:,} spans or records. Send smaller batches.")
+        return JsonReader(body, limits.max_nesting, limit)
+    return ProtobufReader(body, signal, limits.max_nesting, limit)
 
 
 def _in_current_names(group: ResourceGroup) -> ResourceGroup:

@@ -32,6 +32,9 @@ _VIEWS = {
 }
 """The messages that have a view, and the fields that merge into another view. All others become lists."""
 
+_MOST_FIELDS = 20
+"""`views.Fields` reads any message, as the bytes of each field by its number."""
+
 
 def parse(name: str, data: bytes) -> Any:
     try:
@@ -41,6 +44,17 @@ def parse(name: str, data: bytes) -> Any:
             "The body is not an OTLP protobuf request of this signal. "
             "Check the exporter's path, Content-Type and Content-Encoding."
         ) from None
+
+
+def message_fields(name: str) -> list[tuple[int, str, bool]]:
+    """The published fields that hold messages: each one's number and type, and whether it repeats."""
+    _pool()  # It imports the published messages.
+    message = descriptor_pool.Default().FindMessageTypeByName(f"{_PACKAGE}.{name}")
+    return [
+        (field.number, field.message_type.full_name.removeprefix(f"{_PACKAGE}."), field.is_repeated)
+        for field in message.fields
+        if field.message_type
+    ]
 
 
 @functools.cache
@@ -60,9 +74,10 @@ def _pool() -> descriptor_pool.DescriptorPool:
         for message in file.message_type:
             if (merged := _VIEWS.get(f"{name}.v1.{message.name}")) is not None:
                 views.message_type.append(_view(message, merged))
-    for number in (1, 2):
-        parts = _Field(name="parts", number=number, type=_Field.TYPE_BYTES, label=_Field.LABEL_REPEATED)
-        views.message_type.add(name=f"Field{number}", field=[parts])
+    listed = {"type": _Field.TYPE_BYTES, "label": _Field.LABEL_REPEATED}
+    any_fields = views.message_type.add(name="Fields").field
+    for number in range(1, _MOST_FIELDS + 1):
+        any_fields.add(name=f"field{number}", number=number, **listed)
     pool.Add(views)
     return pool
 

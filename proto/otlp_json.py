@@ -2,6 +2,7 @@
 
 import base64
 import functools
+import sys
 from binascii import a2b_hex
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
@@ -12,6 +13,7 @@ from msgspec import Meta, Struct
 
 from spanreel.model.errors import BadInput, LimitExceeded
 from spanreel.model.values import DOUBLE_KEY, Attributes, Value, from_bytes, from_double
+from spanreel.proto.crowding import Crowded, check_json, check_records
 from spanreel.proto.json_text import parse_json, too_deep
 
 Uint32 = Annotated[int, Meta(ge=0, lt=2**32)]
@@ -160,33 +162,44 @@ def document_nesting(max_nesting: int) -> int:
 class JsonReader:
     text = staticmethod(str)
 
-    def __init__(self, source: bytes | Value, max_nesting: int) -> None:
+    def __init__(self, source: bytes | Value, max_nesting: int, max_records: int = sys.maxsize) -> None:
         """Takes the text of a document, or what `parse_json` made of it."""
         self._max_nesting = max_nesting
         self.has_unknown_fields = False
         try:
-            self.request = self._request(source)
+            self.request = self._request(source, max_records)
+        except Crowded:
+            raise
         except (LimitExceeded, RecursionError):
             raise too_deep(max_nesting) from None
+        if isinstance(source, bytes) and len(source) > 2 * max_records:
+            self._check_records(max_records)
 
-    def _request(self, source: bytes | Value) -> Request:
+    def _request(self, source: bytes | Value, max_records: int) -> Request:
         is_text = isinstance(source, bytes)
+        if isinstance(source, bytes):
+            check_json(source)
         try:
             return _decode(source or b"{}") if is_text else msgspec.convert(source, Request, strict=False)
         except (msgspec.DecodeError, UnicodeError):
             document = parse_json(source, document_nesting(self._max_nesting)) if is_text else source
-        known = _known_fields(document, Request)
+        known = _known_fields(document, Request, max_records)
         self.has_unknown_fields = isinstance(document, dict) and len(known) < len(document)
         try:
             return msgspec.convert(known, Request, strict=False)
         except msgspec.ValidationError as error:
             raise BadInput(f"The JSON is not OTLP: {error}. Correct it there.") from None
 
-    def holds_more_than(self, limit: int) -> bool:
+    def _check_records(self, limit: int) -> None:
         groups = (*self.request.resource_spans, *self.request.resource_logs)
         scopes = [scope for group in groups for scope in (*group.scope_spans, *group.scope_logs)]
-        records = sum(len(scope.spans) + len(scope.log_records) for scope in scopes)
-        return max(len(groups), len(scopes), records) > limit
+        check_records(len(groups), limit, "resources")
+        check_records(len(scopes), limit, "scopes")
+        check_records(sum(len(scope.log_records) for scope in scopes), limit, "log records")
+        spans = [span for scope in scopes for span in scope.spans]
+        check_records(len(spans), limit, "spans")
+        for kind in ("events", "links"):
+            check_records(sum(map(len, map(attrgetter(kind), spans))), limit, kind)
 
     @staticmethod
     def hex(text: str) -> str:
@@ -244,7 +257,7 @@ def _from_base64(text: str) -> bytes | None:
         return None
 
 
-def _known_fields(document: Value, shape: type[_Message]) -> Value:
+def _known_fields(document: Value, shape: type[_Message], max_records: int) -> Value:
     """A copy with only the fields that OTLP defines, in camelCase, and without nulls, which mean absent."""
     root: list[Value] = [document]
     pending: list[tuple[Any, Any, type[_Message]]] = [(root, 0, shape)]
@@ -252,6 +265,8 @@ def _known_fields(document: Value, shape: type[_Message]) -> Value:
         parent, place, shape = pending.pop()
         node = parent[place]
         if isinstance(node, list):
+            if shape not in (AnyValue, KeyValue):
+                check_records(len(node), max_records, f"items in `{place}`")
             copy: Any = [{} if item is None else item for item in node]
             pending += [(copy, index, shape) for index in range(len(copy))]
         elif isinstance(node, dict):

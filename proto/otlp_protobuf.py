@@ -8,6 +8,7 @@ from typing import Any
 
 from spanreel.model.values import Attributes, Value, from_bytes, from_double
 from spanreel.proto.json_text import too_deep
+from spanreel.proto.otlp_census import check_protobuf
 from spanreel.proto.otlp_descriptors import parse
 
 # A `…Data` message has the same fields as the `Export…ServiceRequest` of its signal.
@@ -43,22 +44,11 @@ class _Texts(dict[bytes, str]):
         return text
 
 
-def holds_more_than(body: bytes, limit: int) -> bool:
-    """Counts resources, scopes and records before they are parsed, since an empty one is only two bytes."""
-    for field in ("Field1", "Field2", "Field2"):
-        if len(body) <= 2 * limit:
-            return False
-        parts = parse(f"views.{field}", body).parts
-        if len(parts) > limit:
-            return True
-        body = b"".join(parts)
-    return False
-
-
 class ProtobufReader:
     hex = staticmethod(bytes.hex)
 
-    def __init__(self, body: bytes, signal: str, max_nesting: int) -> None:
+    def __init__(self, body: bytes, signal: str, max_nesting: int, max_records: int) -> None:
+        check_protobuf(body, _REQUESTS[signal], max_records, max_nesting)
         self.request = parse(_REQUESTS[signal], body)
         self.text = _Texts().__getitem__
         self._max_nesting = max_nesting

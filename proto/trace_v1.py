@@ -12,6 +12,7 @@ from spanreel.model.batch import DEFAULT_PROJECT, GENERATED_ROOT_ID, Batch, Decl
 from spanreel.model.declared import merge_declarations
 from spanreel.model.errors import BadInput
 from spanreel.model.tree import time_range
+from spanreel.proto.crowding import MAX_RECORDS, check_records
 from spanreel.proto.trace_v1_records import (
     DECLARED_TEXT,
     RunRecords,
@@ -59,6 +60,7 @@ def decode_trace(
     for key, advice in _SENT_ELSEWHERE.items():
         if isinstance(document, dict) and isinstance(document.get(key), dict | list):
             raise BadInput(f"This is not a trace.v1 trace but {advice}.")
+    _check_lists(document, MAX_RECORDS)
     trace = checked(document, WireTrace, "trace")
     _lift_attributes(trace)
     first_ns = _first_time(trace)
@@ -77,6 +79,7 @@ def decode_trace(
 
 def decode_span(document: object, *, project_id: str, now_ns: int) -> Batch:
     """One span of an existing run. The batch has exactly one span."""
+    _check_lists(document, MAX_RECORDS)
     span = checked(document, WireSpan, "span")
     if (span.span_id or span.id) == GENERATED_ROOT_ID:
         raise BadInput(f"The span id {GENERATED_ROOT_ID} is reserved for a generated root. Choose another.")
@@ -88,6 +91,7 @@ def decode_span(document: object, *, project_id: str, now_ns: int) -> Batch:
 
 def decode_events(document: object, *, project_id: str, now_ns: int) -> Batch:
     """Events for an existing run, as loose events in the order sent."""
+    _check_lists(document, MAX_RECORDS)
     request = checked(document, WireEventBatch, "event batch")
     records = RunRecords(project_id, _required(request.trace_id), now_ns)
     each(request.events, records.add_event, "$.events")
@@ -96,6 +100,8 @@ def decode_events(document: object, *, project_id: str, now_ns: int) -> Batch:
 
 def decode_bundle(document: object, *, project_id: str | None, now_ns: int) -> Batch:
     """One exported run. The batch has at least one declaration, and each is marked as imported."""
+    # A whole run can't be sent in smaller batches, so it may have more.
+    _check_lists(document, 2 * MAX_RECORDS)
     bundle = checked(document, WireBundle, "bundle")
     if bundle.schema_version not in (None, SCHEMA_VERSION):
         raise BadInput(f"`$.schema_version` is not {SCHEMA_VERSION}, the only version that can be imported.")
@@ -208,6 +214,17 @@ _RECORD_TYPES: dict[str, tuple[type, Callable[[_ExportedRun, Any, int], None]]] 
     "declaration": (WireExportedRun, _ExportedRun.add_declaration),
 }
 _LINE_TYPES = ("run", *_RECORD_TYPES)
+
+
+def _check_lists(document: object, limit: int) -> None:
+    """Counts the records of each kind before any is built."""
+
+    def listed(owner: object, key: str) -> list[Any]:
+        return items if isinstance(owner, dict) and isinstance(items := owner.get(key), list) else []
+
+    for record_type in _RECORD_TYPES:
+        check_records(len(listed(document, f"{record_type}s")), limit, f"{record_type}s")
+    check_records(sum(len(listed(span, "events")) for span in listed(document, "spans")), limit, "events")
 
 
 def _apply_edits(shown: Declaration, declarations: list[Declaration]) -> None:
