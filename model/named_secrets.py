@@ -8,6 +8,7 @@ import string
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from spanreel.model.effort import Effort
 from spanreel.model.secrets import NAME_ENDS, NAME_LENGTH, NAME_SUFFIX, SCHEMA_KEYS, Name, sensitive
 
 _NAME = f"({NAME_ENDS}|token){NAME_SUFFIX}"
@@ -20,6 +21,10 @@ _LISTED = (
     rf"[\[(]\s*b?{_Q}(?:(?:[a-z]+-){{1,3}}{_NAME}|(authorization|cookie|api-key)){_Q},",
     rf"(?:key|name){_Q}?\s*[:=]\s*{_Q}?[\w.-]*{_NAME}{_Q}?[,\s]+{_Q}?value{_Q}?\s*[:=]",
     rf"<(?:[a-z]+[:_-]?)?{_NAME}>",
+    rf"{_NAME}: ?(?:&?str|string|SecretStr|Optional\[str\]|str \| None) ?=",
+    rf"(?:getenv|environ\.get)\({_Q}\w*{_NAME}{_Q},",
+    rf"(?-i:ENV|setx|setenv) \w*{_NAME} ",
+    "(api key) provided: ",
 )
 
 FORMS = tuple(f"(?i:{form})" for form in (_NAME + _ASSIGNED, *_LISTED, _SAID))
@@ -65,6 +70,7 @@ _QUOTED = re.compile(rb"""(?:Secret\w{3,5}\()?[bru]?(?:%b|%b|`([^`\s"\\]++)`)"""
 _STRING_ENDED = re.compile(rb"[,:;)\]}]|\s|\.\w+\(")
 _JSON_NUMBER = re.compile(_NUMBER + rb"(?=\s*+(?:[,}\]]|\Z))")
 _ITEM = re.compile(rb"""[\s,:]*+(?:([\[{(])|([\]})])|b?%b"?|b?%b'?|(%b)|\w+)""" % (_DOUBLE, _SINGLE, _NUMBER))
+_TYPED = re.compile(rb":.+=")
 _IS_KEY = re.compile(rb"\s*+:")
 _SCHEMA = re.compile(
     rb"""\{(?:[^{}]{0,200}?[\s,])?["'](?:%b)["']\s*:""" % "|".join(map(re.escape, SCHEMA_KEYS)).encode()
@@ -82,7 +88,7 @@ _BARE = re.compile(
     | \\ (?! [\\"'/bfnrtu] ) | < (?! / ) | ' (?= \w ) )*+"""
 )
 _CODE = re.compile(
-    rb"""(?x) [=:(\[{~/] | \.\.?/ | --?[a-z] | \$\{ | ![01]\b | (?:self|this|cls)\.
+    rb"""(?x) [=:(\[{~/] | \.\.?/ | https?:// | --?[a-z] | \$\{ | ![01]\b | (?:self|this|cls)\.
     | (?:None|null|nil|undefined|[Tt]rue|[Ff]alse) \W
     | \w+ , \w+ :                                                       # minified JavaScript
     | [*&!@]{0,2} [A-Za-z_$][\w$]*+ (?: (?:\??\.|::|->) [A-Za-z_]\w*+ )*+ (?: [(\[] | <[A-Z] )  # a call
@@ -100,10 +106,13 @@ _GLANCE = 200
 """How much of a value decides whether it is code."""
 
 
-def named_secrets(text: bytes, form: Any, is_json: bool, skip: frozenset[str]) -> Iterator[Found]:
+def named_secrets(
+    text: bytes, form: Any, is_json: bool, skip: frozenset[str], effort: Effort
+) -> Iterator[Found]:
     """The values after the compiled `form`. In JSON only its own members count, not what its strings say."""
     position = 0
     while match := form.search(text, position):
+        effort.spend()
         position = match.end()
         start, end = match.span(match.lastindex)
         end = _end(_SUFFIX, text, end)
@@ -133,6 +142,8 @@ def _value(text: bytes, position: int, entry: Name, place: _Place) -> tuple[list
         return [Found(first, last)], last
     if member:
         return _unquoted_member(text, start, entry, place)
+    if _TYPED.fullmatch(place.joint):  # A declaration is code, where only a string is a secret.
+        return [], position
     if block := _BLOCK.match(text, start):
         return [Found(*block.span(2))], block.end()
     if start > position and place.joint == b"=":  # An empty setting, and then the next.

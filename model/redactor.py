@@ -12,6 +12,7 @@ from typing import Any
 from msgspec import Struct
 
 from spanreel.model.batch import Batch, Record, Resource, Span
+from spanreel.model.effort import Effort
 from spanreel.model.errors import ConfigError
 from spanreel.model.secret_finder import HASH, HASH_PREFIX, Identities, SecretFinder
 from spanreel.model.secrets import (
@@ -93,7 +94,7 @@ class Redactor:
         self._identity_names = re.compile("|".join([_IDENTITY_NAMES, *(f"{part}$" for part in last_parts)]))
 
     def text(self, text: str) -> str:
-        return self.masked(text, "", Counter()) if self.finder.suspects([text]) else text
+        return _Pass(self).masked(text, "") if self.finder.suspects([text]) else text
 
     def value(self, value: Value) -> Value:
         """The value itself if it is clean, else a redacted copy."""
@@ -150,9 +151,6 @@ class Redactor:
             record.scope = copies.get(id(record.scope), record.scope)
         return work.finish()
 
-    def masked(self, text: str, name: str, counts: Counter[str], identities: Identities | None = None) -> str:
-        return self.finder.mask(_bytes(text), name, counts, identities).decode(errors="surrogatepass")
-
 
 @cache
 def _own_fields(names: tuple[str, ...]) -> Callable[[Any], Any]:
@@ -178,6 +176,11 @@ class _Pass:
         self._ids: list[tuple[Put, str]] = []
         self._objects: list[dict[str, Value]] = []
         self.identity = cache(redactor.identity)
+        self._effort = Effort()
+
+    def masked(self, text: str, name: str, identities: Identities | None = None) -> str:
+        masked = self._finder.mask(_bytes(text), name, self._counts, self._effort, identities)
+        return masked.decode(errors="surrogatepass")
 
     def add_fields(self, struct: Struct, identities: Identities | None) -> None:
         for name in struct.__struct_fields__:
@@ -207,7 +210,7 @@ class _Pass:
             if isinstance(value, dict) and isinstance(data := unwrap(value), bytes):
                 if secret and self._is_secret(secret, data):
                     put(from_bytes(marker(SENSITIVE_KEY).encode()))
-                elif (masked := self._finder.mask(data, name, self._counts)) != data:
+                elif (masked := self._finder.mask(data, name, self._counts, self._effort)) != data:
                     put(from_bytes(masked))
             elif isinstance(value, dict):
                 put(members := dict(value))
@@ -252,7 +255,7 @@ class _Pass:
         suspect = {strings[index] for index in self._finder.suspects(strings)}
         for put, text, name, identities in self._texts:
             if text in suspect:
-                put(self._redactor.masked(text, name, self._counts, identities))
+                put(self.masked(text, name, identities))
         for put, text in self._ids:
             if text in suspect and (stored := self.identity(text)) != text:
                 put(stored)
@@ -268,7 +271,7 @@ class _Pass:
         items, taken, copies = list(members.items()), set(members), Counter[str]()
         members.clear()
         for key, value in items:
-            new = masked = self._redactor.masked(key, "", self._counts) if key in suspect else key
+            new = masked = self.masked(key, "") if key in suspect else key
             while new != key and new in taken:
                 copies[masked] += 1
                 new = f"{masked} ({copies[masked] + 1})"

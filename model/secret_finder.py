@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 import re2
 
+from spanreel.model.effort import Effort, Exhausted
 from spanreel.model.errors import ConfigError
 from spanreel.model.escapes import Unescaped
 from spanreel.model.named_secrets import FORMS, named_secrets
@@ -97,11 +98,20 @@ class SecretFinder:
         return bool(self._masked.fullmatch(value)) or any(each.fullmatch(value) for each in self._allow)
 
     def mask(
-        self, text: bytes, name: str, counts: Counter[str], identities: Identities | None = None
+        self,
+        text: bytes,
+        name: str,
+        counts: Counter[str],
+        effort: Effort,
+        identities: Identities | None = None,
     ) -> bytes:
         """`name` is the key that the text stands under. A marker can uncover a match, hence the rounds."""
+        effort.begin(text)
         for _ in range(_MAX_ROUNDS):
-            findings = _merged(self._find(text, name, identities, 0))
+            try:
+                findings = _merged(self._find(text, name, identities, 0, effort))
+            except Exhausted:
+                break
             pieces, position = [], 0
             for start, end, rule, quote, replacement in findings:
                 new = quote + (replacement or marker(rule).encode()) + quote
@@ -117,28 +127,31 @@ class SecretFinder:
         counts[UNREADABLE] += 1
         return marker(UNREADABLE).encode()
 
-    def _find(self, text: bytes, name: str, identities: Identities | None, level: int) -> list[Finding]:
+    def _find(
+        self, text: bytes, name: str, identities: Identities | None, level: int, effort: Effort
+    ) -> list[Finding]:
         if name in self._keep:
             return []
         if identities and (stored := identities.at(name, text)):
             return [Finding(0, len(text), "identity", replacement=stored)]
         if level > _MAX_LEVELS:
             return [Finding(0, len(text), UNREADABLE)]
+        effort.spend()
         matching = sorted(self._which.Match(text) or ())
         is_json = _is_json(text)
         found = [] if is_json else [*self._shaped(text, name, matching), *self._own_matches(text)]
         for index in matching:
             if index >= len(self._rules):
-                named = named_secrets(text, self._pattern(index), is_json, self._keep)
+                named = named_secrets(text, self._pattern(index), is_json, self._keep, effort)
                 found += [Finding(start, end, SENSITIVE_KEY, quote) for start, end, quote in named]
         found = self._unmasked(text, found)
         if identities:
             found = [*_written_identities(text, identities, is_json), *found]
         if is_json:
-            return found + self._in_leaves(text, name, identities, level)
+            return found + self._in_leaves(text, name, identities, level, effort)
         if b"\\" in text and (inner := Unescaped(text)).changed:
             found = [each.moved(*inner.narrowed(each.start, each.end)) for each in found]
-            found += _lifted(self._find(inner.text(), name, identities, level + 1), inner, 0)
+            found += _lifted(self._find(inner.text(), name, identities, level + 1, effort), inner, 0)
         return found
 
     def _pattern(self, index: int) -> Any:
@@ -166,7 +179,9 @@ class SecretFinder:
                 for match in pattern.finditer(text):
                     yield Finding(match.start(group), match.end(group), rule)
 
-    def _in_leaves(self, text: bytes, name: str, identities: Identities | None, level: int) -> list[Finding]:
+    def _in_leaves(
+        self, text: bytes, name: str, identities: Identities | None, level: int, effort: Effort
+    ) -> list[Finding]:
         """Looks at each string of a JSON text as plain text, so that no mask can cross its quotes."""
         leaves = [leaf for leaf in _LEAF.finditer(text) if leaf[3] is None or self._own]
         spans = [leaf.span(1 if leaf[3] is None else 3) for leaf in leaves]
@@ -181,7 +196,7 @@ class SecretFinder:
             if index and leaves[index - 1][2] and not leaf[2]:
                 key = leaves[index - 1][1].decode(errors="replace")
             inner = Unescaped(leaf[1])
-            found += _lifted(self._find(inner.text(), key, identities, level + 1), inner, start)
+            found += _lifted(self._find(inner.text(), key, identities, level + 1, effort), inner, start)
         return found + self._unmasked(text, list(self._across_leaves(text, leaves)))
 
     def _across_leaves(self, text: bytes, leaves: list[re.Match[bytes]]) -> Iterator[Finding]:

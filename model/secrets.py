@@ -73,6 +73,11 @@ def _is_random(value: bytes) -> bool:
     return len(value) >= 8 and _is_token(value) and _is_not_words(value)
 
 
+def _is_mixed(value: bytes) -> bool:
+    """Tells a key with a short prefix from a long identifier, whose case seldom changes."""
+    return len(re.findall(rb"[a-z0-9][A-Z]|[A-Za-z][0-9]", value)) >= 3 and _is_not_words(value)
+
+
 def _is_key_body(value: bytes) -> bool:
     """Tells `sk-…` keys from names such as `sk-learn-model-selection-2024`."""
     return value.startswith((b"sk-proj-", b"sk-svcacct-", b"sk-admin-")) or bool(
@@ -103,6 +108,8 @@ _T = "[A-Za-z0-9_-]"
 _B64 = "[A-Za-z0-9+/=]"
 _HEX = "[0-9a-f]"
 _QUOTE = """["']"""
+_OPTIONS = r"(?: [\w./:=@-]+)*?"
+_ARGUMENT = r"""['"]?([^\s'"\\-][^\s'"\\]*)"""
 _PEM = "[A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
 _ISSUER = r"(?:4\d\d\d|5[1-5]\d\d|2[2-7]\d\d|35[2-8]\d|6011|6[25]\d\d|64[4-9]\d)"
 
@@ -114,6 +121,7 @@ RULES = (
         rf"|(?:\s*[A-Za-z-]+: [\w,-]+)*(?:[^A-Za-z-]{{0,16}}{_B64}{{40,}}|\s*{_B64}{{16,}})+)",
         before="",
     ),
+    Rule("private_key", f"client-key-data: ({_B64}{{40,}})"),
     Rule("private_key", "AGE-SECRET-KEY-1[A-Z0-9]{50,}", before=""),
     # Model providers
     Rule("anthropic_key", f"sk-ant-{_T}{{16,}}", before=""),
@@ -134,6 +142,12 @@ RULES = (
     Rule("pinecone_key", f"pcsk_{_T}{{40,}}"),
     Rule("tavily_key", f"tvly-(?:dev-|prod-)?{_A}{{24,}}"),
     Rule("langsmith_key", f"lsv2_(?:pt|sk)_{_T}{{32,}}"),
+    Rule("fireworks_key", f"fw_{_A}{{22,}}", before=_NOT_TOKEN, check=_is_mixed),
+    Rule("voyage_key", f"pa-{_T}{{43}}", before=_NOT_TOKEN, after=_NOT_TOKEN, check=_is_mixed),
+    Rule("jina_key", f"jina_{_T}{{60,}}", check=_is_mixed),
+    Rule("elevenlabs_key", f"sk_{_HEX}{{48}}", after=_NOT_ALNUM),
+    Rule("firecrawl_key", f"fc-{_HEX}{{32}}", before=_NOT_TOKEN, after=_NOT_TOKEN),
+    Rule("e2b_key", f"e2b_{_HEX}{{40}}"),
     # Clouds
     Rule("aws_access_key", "(?:AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{16}", after="[^A-Z0-9]"),
     Rule("aws_bedrock_key", f"ABSKQmVkcm9j{_B64}{{40,}}|bedrock-api-key-{_B64}{{40,}}"),
@@ -143,6 +157,11 @@ RULES = (
     Rule("vault_token", rf"hv[sb]\.{_T}{{24,}}", check=_is_not_words),
     Rule("supabase_key", f"sbp_{_HEX}{{40}}|sb_secret_{_T}{{20,}}"),
     Rule("grafana_token", rf"glsa_\w{{32,}}|glc_{_B64}{{32,}}"),
+    Rule("sentry_token", r"sntry[su]_[\w+/=]{60,}"),
+    Rule("doppler_token", rf"dp\.(?:pt|ct|sa|st)\.(?:[a-z0-9_-]+\.)?{_A}{{40,}}"),
+    Rule("planetscale_token", f"pscale_(?:tkn|pw|oauth)_{_T}{{32,}}"),
+    Rule("tailscale_key", f"tskey-[a-z]+-{_A}+-{_A}{{20,}}"),
+    Rule("postman_key", f"PMAK-{_HEX}{{24}}-{_HEX}{{34}}"),
     # Code hosting and packages
     Rule("github_token", rf"gh[pousr]_{_A}{{20,}}|github_pat_\w{{30,}}", before=""),
     Rule("gitlab_token", rf"gl(?:pat|dt|rt|ptt|oas|cbt)-{_T}{{20,}}(?:\.\w\w\.\w{{9}})?"),
@@ -165,6 +184,10 @@ RULES = (
     Rule("sendgrid_key", rf"SG\.{_T}{{16,}}\.{_T}{{30,}}"),
     Rule("notion_token", f"ntn_{_A}{{40,}}|secret_{_A}{{43}}"),
     Rule("linear_key", f"lin_api_{_A}{{32,}}"),
+    Rule("resend_key", f"re_{_A}{{8}}_{_A}{{24}}", before=_NOT_TOKEN, after=_NOT_TOKEN, check=_is_mixed),
+    Rule("brevo_key", f"x(?:key|smtp)sib-{_HEX}{{64}}-{_A}{{16}}"),
+    Rule("hubspot_token", "pat-(?:na|eu|ap)[1-9]-[0-9a-f-]{36}"),
+    Rule("meta_token", f"EAA{_A}{{100,}}", "[^A-Za-z0-9+/_-]", "[^A-Za-z0-9+/=_-]", _is_mixed),
     # Payments
     Rule("stripe_key", f"[sr]k_(?:live|test)_{_A}{{16,}}|whsec_{_B64}{{24,}}"),
     Rule("square_token", f"sq0(?:atp|csp)-{_T}{{22,}}"),
@@ -192,6 +215,31 @@ RULES = (
     Rule("basic_auth", "(?i:basic)(?: +|%20)([A-Za-z0-9+/]{6,}=*)", check=_is_user_and_password),
     Rule("basic_auth", r"""curl [^\n"]{0,200}?(?:-u|--user)[ =]['"]?[\w.@-]+:([^\s'"\\]+)""", check=is_real),
     Rule("url_password", r"""://[^\s:/?#"'<>\[\\]*:([^\s/?#"<>\\]+)@[\w\[]""", before="", check=is_real),
+    Rule("url_password", rf"https?://({_A}{{32,}})@[a-z]", before="", check=_is_not_words),
+    Rule(
+        "url_password",
+        r"(?i:%(?:3F|26)(?:api_?key|(?:access_)?token|password)%3D)([\w.~-]{8,})",
+        before="",
+        check=_is_not_words,
+    ),
+    Rule("command_password", rf"(?:mysql[a-z]*|mariadb){_OPTIONS} -p{_ARGUMENT}", check=is_real),
+    Rule(
+        "command_password",
+        rf"(?:(?:sshpass|(?:docker|podman|az) login{_OPTIONS}) -p|redis-cli{_OPTIONS} -a) {_ARGUMENT}",
+        check=is_real,
+    ),
+    Rule("netrc_password", r"""machine [\w.-]+\s+login [\w.@-]+\s+password ([^\s'"\\]+)""", check=is_real),
+    Rule(
+        "sql_password",
+        r"""(?:(?i:(?:with|encrypted|login) password|identified by)) '([^\s'"\\]+)'""",
+        check=is_real,
+    ),
+    Rule(
+        "basic_auth",
+        rf"(?:auth=|BasicAuth)\({_QUOTE}[\w.@-]*{_QUOTE}, ?{_QUOTE}([^\s'\"\\]+){_QUOTE}\)",
+        before="",
+        check=is_real,
+    ),
     Rule(
         "url_signature",
         r"(?i:[?&](?:key|sig|(?:x-amz-|x-goog-)?signature))=([\w%+/=-]{20,})",

@@ -22,6 +22,7 @@ from spanreel.model.batch import (
     Scope,
     Span,
 )
+from spanreel.model.effort import Effort
 from spanreel.model.errors import ConfigError
 from spanreel.model.redactor import Redactor
 from spanreel.model.values import from_bytes, from_double, unwrap
@@ -293,4 +294,4 @@ def test_values_are_redacted_once_and_for_all(document):
 @generated
 @given(texts)
 def test_the_quick_scan_misses_nothing_that_a_close_look_finds(text):
-    assert strict.text(text) == strict.masked(text, "", Counter())
+    assert strict.text(text) == strict.finder.mask(text.encode(), "", Counter(), Effort()).decode()

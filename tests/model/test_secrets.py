@@ -47,6 +47,32 @@ SHAPES = [
     ("pinecone_key", "", "pcsk" + "_" + body(60), ""),
     ("tavily_key", "", "tvly" + "-dev-" + body(32), ""),
     ("langsmith_key", "", "lsv2" + "_pt_" + hexes(32) + "_" + hexes(10), ""),
+    ("fireworks_key", "", "fw" + "_" + body(24), ""),
+    ("voyage_key", "", "pa" + "-" + body(43), ""),
+    ("jina_key", "", "jina" + "_" + body(60), ""),
+    ("elevenlabs_key", "", "sk" + "_" + hexes(48), ""),
+    ("firecrawl_key", "", "fc" + "-" + hexes(32), ""),
+    ("e2b_key", "", "e2b" + "_" + hexes(40), ""),
+    ("sentry_token", "", "sntry" + "s_" + body(80), ""),
+    ("doppler_token", "", "dp" + ".st.dev." + body(44), ""),
+    ("planetscale_token", "", "pscale" + "_tkn_" + body(43), ""),
+    ("tailscale_key", "", "tskey" + "-auth-" + body(12) + "-" + body(32), ""),
+    ("postman_key", "", "PM" + "AK-" + hexes(24) + "-" + hexes(34), ""),
+    ("resend_key", "", "re" + "_" + body(8) + "_" + body(24), ""),
+    ("brevo_key", "", "xkey" + "sib-" + hexes(64) + "-" + body(16), ""),
+    ("hubspot_token", "", "pat" + "-na1-" + "-".join(map(hexes, (8, 4, 4, 4, 12))), ""),
+    ("meta_token", "", "EA" + "A" + body(150), ""),
+    ("private_key", "client-key-data: ", body(200), ""),
+    ("command_password", "mysql -h db -u root -p", "swordfish", " shop"),
+    ("command_password", "sshpass -p '", "swordfish", "' ssh host"),
+    ("command_password", "docker login -u ann -p ", "swordfish", " --quiet"),
+    ("command_password", "redis-cli -h cache -a ", "swordfish", " ping"),
+    ("netrc_password", "machine example.com\n  login ann\n  password ", "swordfish", " "),
+    ("sql_password", "CREATE USER ann WITH PASSWORD '", "swordfish", "';"),
+    ("sql_password", "create user ann identified by '", "swordfish", "';"),
+    ("basic_auth", "get(url, auth=('ann', '", "swordfish", "'))"),
+    ("url_password", "git clone https://", hexes(40), "@example.com/a/b"),
+    ("url_password", "?next=%2Fa%3Fapi_key%3D", body(32), "%26b"),
     ("aws_access_key", "", "AK" + "IA" + body(16).upper(), ""),
     ("aws_bedrock_key", "", "ABSK" + "QmVkcm9j" + body(100), ""),
     ("azure_secret", "", "abc8" + "Q~" + body(34), ""),
@@ -119,6 +145,12 @@ def test_a_secret_goes_and_the_rest_stays_however_it_is_escaped(rule, before, se
 
 # Each has one secret, between « and ».
 NAMED = [
+    'api_key: str = "«swordfish»"',
+    "const apiKey: string = '«swordfish»';",
+    "os.getenv('DB_PASSWORD', '«swordfish»')",
+    "ENV API_KEY «abc123def»",
+    'setx MISTRAL_API_KEY "«swordfish»"',
+    "Incorrect API key provided: «abc123def».",
     '{"password": "«hunter2»", "user": "ann"}',
     '{"user":"ann","apiKey":"«a \\"quoted\\" \\\\ key»"}',
     '{"client_secret" :\n  "«x»"}',
@@ -256,3 +288,33 @@ def test_text_without_a_secret_stays(text):
 def test_addresses_and_phone_numbers_go_when_asked_for(text, expected):
     for encode in (str, *ENCODERS.values()):
         assert personal.text(encode(text)) == encode(expected or text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Forgot password: https://example.com/reset",
+        "api_key: str = DEFAULT_2",
+        "password: str | None = None",
+        'os.getenv("API_KEY", "")',
+        "mysql -u root -p shop",
+        "mysql --port=3306 -P 3306 shop",
+        "docker run -p 8080:80 web",
+        'docker login -u ann -p "$TOKEN"',
+        "No API key provided: set one first",
+        "fw_" + "updateFirmwareConfiguration",
+        "fc_" + hexes(48),
+    ],
+)
+def test_commands_and_declarations_without_a_secret_stay(text):
+    assert redactor.text(text) == text
+
+
+@pytest.mark.parametrize("unit", ["pwd=a ", "secret:x\\n"])
+def test_text_packed_with_sensitive_names_is_given_up_on_and_its_neighbours_are_not(unit, monkeypatch):
+    monkeypatch.setattr("spanreel.model.effort.SHARED_STEPS", 500)
+    people = [{"name": f"person {n}", "city": "Oslo", "password": f"hunter{n}"} for n in range(1000)]
+    flood, table, short = redactor.value([unit * 5000, json.dumps(people), "password=hunter2"])
+    assert flood == "[REDACTED:unreadable]"
+    assert json.loads(table) == [person | {"password": MASK} for person in people]
+    assert short == f"password={MASK}"
