@@ -58,7 +58,12 @@ def _plainly_distinct(model_spans: list[Span]) -> bool:
 
 
 def _reports_on(outer: Span, span: Span) -> bool:
-    """A span that starts after its parent ended only inherited a stale context."""
+    """A span that starts after its parent ended only inherited a stale context.
+
+    Nor is an embedding the call that its parent reports, if that has output.
+    """
+    if outer.facts.usage and outer.facts.usage.output and _is_embedding(span):
+        return False
     return outer.end_ns is None or span.start_ns <= end_of(outer)
 
 
@@ -129,18 +134,32 @@ def count_usage(calls: list[Reports], totals: list[Span], by_id: dict[str, Span]
 
     `totals` are spans whose usage is a sum, as an agent's is. One counts only if nothing below it has usage.
     """
-    counted, silent = [], []
+    counted, silent, any_embedding = [], [], False
     for reports in calls:
         counted.append(call := _as_call(reports[0]) if len(reports) == 1 else _merge(reports))
-        if not (call.input_tokens or call.output_tokens or any(map(has_failed, reports))):
-            silent.append(reports[0])
-    if totals and (standing := _standing_totals(calls, totals, by_id)):
+        if not call.output_tokens:
+            any_embedding = any_embedding or _is_embedding(reports[0])
+            if not (call.input_tokens or any(map(has_failed, reports))):
+                silent.append(reports[0])
+    standing = _standing_totals(calls, totals, by_id) if totals else {}
+    if any_embedding:
+        # Embeddings write nothing, so they can't be what a total with output is the sum of.
+        writing = [span for span in totals if span.facts.usage and span.facts.usage.output]
+        standing |= _standing_totals([each for each in calls if not _is_embedding(each[0])], writing, by_id)
+    if standing:
         for span in sorted(standing.values(), key=start_order):
             counted.append(call := _as_call(span))
             call.llm_calls = 0
         covering = Nearest(by_id, lambda span: span.id in standing)
         silent = [span for span in silent if covering.above(span) is None]
     return counted, len(silent)
+
+
+def _is_embedding(span: Span) -> bool:
+    facts = span.facts
+    if facts.usage and facts.usage.output:
+        return False
+    return "embed" in f"{span.name} {facts.model} {facts.request_model}".lower()
 
 
 def _standing_totals(calls: list[Reports], totals: list[Span], by_id: dict[str, Span]) -> dict[str, Span]:

@@ -23,6 +23,12 @@ _SCALE = 10**9
 
 _DATED = re.compile(r"[-@_](?:20\d\d-?\d\d-?\d\d|[01]\d[0-3]\d|latest)$")
 _BEDROCK_ID = re.compile(r"(?:[a-z-]+\.)?(?:amazon|anthropic|cohere|meta|mistral)\.")
+_MAKERS = {
+    "openai": ("text-embedding-3", "text-embedding-ada", "chatgpt-", "codex-", "computer-use", "ft:gpt-"),
+    "cohere": ("embed-v", "c4ai-"),
+    "perplexity": ("sonar",),
+}
+"""How the names begin that genai-prices lists, but does not know the maker of without a provider."""
 _PROVIDER_SPELLINGS = {
     "x_ai": "x-ai",
     "gcp.gen_ai": "google",
@@ -168,7 +174,8 @@ def _bundled_model(model: str, provider: str) -> "ModelInfo | None":
         (maker, name)
         for name in names
         for maker in providers
-        if maker.model_match and maker.model_match.is_match(name)
+        if (maker.model_match and maker.model_match.is_match(name))
+        or name.startswith(_MAKERS.get(maker.id, ()))
     ]
     if _BEDROCK_ID.match(names[-1]):
         makers.insert(0, (next(each for each in providers if each.id == "aws"), names[-1]))

@@ -164,7 +164,8 @@ def _progress(roots: list[Span], declared: Declaration | None) -> str:
     if declared and declared.end_ns:
         return "ok"
     for span in roots:
-        if span.end_ns is None:
+        # A span with no times at all does not say that it is still open.
+        if span.end_ns is None and (span.start_ns or declared):
             return "running"
     return "ok" if roots else "running"
 

@@ -43,8 +43,8 @@ _ERROR_MESSAGES = _patterns(
     ),
     timeout=rf"\btimed out\b|deadline exceeded|\b(?:gateway|request|read|connect(?:ion)?) time-?out\b"
     rf"|^[\w.]*Timeout(?:Error|Exception)?\b(?![ _-]?[a-z=])|{_CODE}(?:408|504)\b(?![.,]?\d| [a-z]+s\b)",
-    rate_limit=rf"\brate[ _-]?limit(?:ed|s|Error|_error|_exceeded)?\b|too many requests|RESOURCE_EXHAUSTED"
-    rf"|{_CODE}429\b(?![.,]?\d| [a-z]+s\b)",
+    rate_limit=rf"\brate[ -]?limits?\b|\brate[ _-]?limit(?:ed|Error|_error|_exceeded)\b|^rate_limit\b"
+    rf"|too many requests|RESOURCE_EXHAUSTED|{_CODE}429\b(?![.,]?\d| [a-z]+s\b)",
     context_overflow=(
         r"context[ _](?:length|window)|maximum context|(?:prompt|input) is too long"
         r"|exceeds the maximum number of tokens"
@@ -63,9 +63,11 @@ _TEST_NAME = re.compile(
     r"(?:^|[._ ])(?:tests?|pytest)(?:$|[._ ](?:run|result|case|suite|finished|completed)s?$)", re.I
 )
 _TEST_COMMAND = re.compile(
-    r"(?:^|[;&|]\s*|\b(?:run|exec|npx|-m)\s+)(?:\w+=\S*\s+){0,8}(?:[\w./-]{0,200}/)?"
-    r"(?:pytest|py\.test|unittest|tox|nox|jest|vitest|mocha|rspec|phpunit|ctest"
-    r"|(?:go|cargo|dotnet|mvn|gradlew?|make|npm|yarn|pnpm|bun|deno|mix|swift)\s+(?:run\s+)?test)(?![\w./-])"
+    r"""(?:^\s*|[;&|(\n]\s*|\b(?:run|exec|npx|bunx|uvx|sudo|time|env|timeout \w+)\s+|(?<!commit)\s-m\s*"""
+    r"""|sh\s+-l?c\s+["']?)(?:\w+=\S*\s+){0,8}(?:--?[\w=-]+\s+){0,4}(?:[\w./-]{0,200}/)?"""
+    r"(?:pytest|py\.test|unittest|tox|nox|jest|vitest|mocha|rspec|phpunit|ctest|node\s+--test"
+    r"|(?:go|cargo|dotnet|mvnw?|gradlew?|make|npm|yarn|pnpm|bun|deno|mix|swift|bazel|rails|rake|playwright"
+    r"|flutter|(?:python[\d.]*\s+)?manage\.py)\s+(?:(?:run|clean|-[\w=.-]+)\s+){0,4}test)(?![\w./-])"
 )
 
 _EXPLICIT_KEYS = ("spanreel.failure_tag", "failure_tag", "failure.tag")

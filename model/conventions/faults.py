@@ -39,4 +39,5 @@ def error_messages(span: Span) -> list[str]:
 
 
 def is_pause(span: Span) -> bool:
-    return any(_PAUSE.match(text) for text in (*error_types(span), span.status_message[:200]))
+    stated = (*error_types(span), span.status_message, *texts_in(span.attributes, _MESSAGE_KEYS))
+    return any(_PAUSE.match(text[:200]) for text in stated)

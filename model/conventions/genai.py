@@ -39,6 +39,8 @@ GENAI = Convention(
         "details.cache_read_tokens",
         "details.cache_read_input_tokens",
         "details.cached_tokens",
+        "input_tokens_details.cached_tokens",
+        "prompt_tokens_details.cached_tokens",
     ),
     cache_write_tokens=_usage(
         "cache_write.input_tokens",
@@ -58,6 +60,8 @@ GENAI = Convention(
         "output_tokens.reasoning",
         "details.reasoning_tokens",
         "details.thoughts_tokens",
+        "output_tokens_details.reasoning_tokens",
+        "completion_tokens_details.reasoning_tokens",
         "experimental.reasoning_tokens",
     ),
     total_tokens=_usage("total_tokens"),

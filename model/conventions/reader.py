@@ -22,7 +22,7 @@ from spanreel.model.conventions.native import SPAN_ROLES
 from spanreel.model.conventions.plan import Plan, plan_for
 from spanreel.model.conventions.span_words import read_model_calls, read_outer_span
 from spanreel.model.conventions.usage import MAX_TOKENS, make_usage, token_count
-from spanreel.model.facts import UNFAILED_SPAN_STATUSES, Facts, Role
+from spanreel.model.facts import UNFAILED_SPAN_STATUSES, Facts, Role, Usage
 from spanreel.model.settings import ConventionSettings
 from spanreel.model.values import Attributes
 
@@ -111,7 +111,7 @@ class FactReader:
                 value = attributes[key]
                 if value := value if type(value) is int and 0 <= value <= MAX_TOKENS else token_count(value):
                     counts[place] = value
-            facts.usage = make_usage(counts, plan.input_excludes_cache)
+            facts.usage = make_usage(counts, plan.input_excludes_cache) or _embedded(counts, attributes, plan)
         if plan.metadata or self._configured:
             self._read_identity(facts, attributes, plan)
         else:
@@ -198,6 +198,12 @@ class FactReader:
             facts.usage = make_usage([token_count(count) for count in counts])
             facts.prompt = read_prompt(contents("inputs", plan, attributes), of_model=False)
             facts.reply = read_reply(contents("outputs", plan, attributes), of_model=False)
+
+
+def _embedded(counts: list[int], attributes: Attributes, plan: Plan) -> Usage | None:
+    """An embedding may report only a total, which is all input. Another call's total can't be split."""
+    embeds = any("embed" in str(attributes[key]).lower() for key, _ in plan.kinds)
+    return Usage(counts[-1]) if counts[-1] and embeds else None
 
 
 def _implied_role(facts: Facts, span: Span | None, *, has_kind: bool) -> Role:

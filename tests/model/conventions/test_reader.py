@@ -1,6 +1,7 @@
 """Facts are read right from every spelling, and from no odd value."""
 
 import json
+from itertools import cycle
 
 import pytest
 from hypothesis import given, settings
@@ -46,7 +47,7 @@ def test_usage(tokens, more, scope, expected):
 def test_every_spelling_of_the_cache_costs_the_same():
     costs = {
         run_of(chat("a", attributes={read: 8900, write: 50}, tokens=(9000, 0))).total_cost_micros
-        for read, write in zip(GENAI.cache_read_tokens, GENAI.cache_write_tokens, strict=True)
+        for read, write in zip(GENAI.cache_read_tokens, cycle(GENAI.cache_write_tokens))
     }
     assert costs == {100 * 2.5 + 8900 * 1.25}
 
