@@ -1,6 +1,7 @@
 """Reads a YAML file that a person wrote into typed settings, or says exactly what is wrong with it."""
 
 import difflib
+import re
 from collections.abc import Hashable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,6 +13,12 @@ import yaml
 from spanreel.model.errors import ConfigError
 
 T = TypeVar("T")
+
+_STRAYS = {
+    "```": "a Markdown fence is no part of YAML. Delete the lines that start with ```",
+    r" *\t": "a tab is used to indent. Use spaces",
+    r"[ -]*(?:[\w./-]+: *)?\xa0": "a no-break space, as pasted from a web page. Type an ordinary space there",
+}
 
 
 class _Loader(yaml.SafeLoader):
@@ -36,7 +43,8 @@ def read_yaml(path: Path) -> Any:
         raise ConfigError(f"Can't read {path}: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ConfigError(f"{path}{line}: {error.problem}. Correct the YAML there.") from None
+        problem = _stray_character(error) or f"{line}: {error.problem}. Correct the YAML there."
+        raise ConfigError(f"{path}{problem}") from None
     except yaml.reader.ReaderError as error:
         raise ConfigError(
             f"{path}: {error.reason} at position {error.position}. Save the file as UTF-8 text."
@@ -44,6 +52,17 @@ def read_yaml(path: Path) -> Any:
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{path}: {error}. Correct the YAML.") from None
     return {} if document is None else document
+
+
+def _stray_character(error: yaml.MarkedYAMLError) -> str | None:
+    """The parser trips over what follows one of these, which looks right on the screen."""
+    mark = error.problem_mark
+    lines = (mark.buffer or "").splitlines()[: mark.line + 1] if mark else []
+    for number, line in reversed(list(enumerate(lines, 1))):
+        for pattern, problem in _STRAYS.items():
+            if re.match(pattern, line):
+                return f", line {number}: {problem}."
+    return None
 
 
 def load_yaml(path: Path, shape: type[T]) -> T:

@@ -8,6 +8,8 @@ from msgspec.structs import replace
 from spanreel.cli.data_folder import DataFolder
 from spanreel.cli.wiring import Assembly
 from spanreel.collector.config import Config, load_config
+from spanreel.collector.yaml_file import read_yaml
+from spanreel.model.errors import ConfigError
 from tests.servers import run_cli
 
 EXAMPLE = Path(__file__).parents[2] / "config.example.yml"
@@ -112,3 +114,17 @@ def test_a_mistake_is_named_in_one_line(file, text, said):
 
 def test_a_file_in_another_encoding_names_the_cause(file):
     assert "Save the file as UTF-8" in run_cli("config", "check", file("# café\n", "cp1252")).output
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("```yaml\nlimits: {}\n```\n", "line 1: a Markdown fence"),
+        ("limits:\n\tmax_nesting: 9\n", "line 2: a tab"),
+        ("limits:\n  max_nesting:\xa09\n  sql_max_rows: 5\n", "line 2: a no-break space"),
+    ],
+)
+def test_a_character_that_came_with_pasting_is_named(tmp_path, text, cause):
+    (path := tmp_path / "pasted.yml").write_bytes(text.encode())
+    with pytest.raises(ConfigError, match=cause):
+        read_yaml(path)
