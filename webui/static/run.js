@@ -48,12 +48,18 @@ function zoom() {
   drawAxis();
 }
 
+/** A lone root is left out, since folding it would hide everything. */
+function branches() {
+  const roots = waterfall.rows.filter((row) => !row.depth).length;
+  return waterfall.rows.filter((row) => row.children && (row.depth || roots > 1));
+}
+
 function loadRows() {
   wholeRun = { start: 0, length: Number($("#rows").dataset.length) };
   waterfall.load(JSON.parse($("#rows").textContent), zoomed ?? wholeRun);
   drawAxis();
   $("#next-failure").hidden = !waterfall.rows.some((row) => row.state === "failed");
-  $("#fold").hidden = $("#zoom").hidden = !waterfall.rows.some((row) => row.depth && row.children);
+  $("#fold").hidden = $("#zoom").hidden = !branches().length;
   tree.hidden = !waterfall.rows.length;
 }
 
@@ -147,7 +153,7 @@ on("click", "#next-failure", nextFailure);
 on("click", "#zoom", zoom);
 on("click", "#fold", (button) => {
   const folded = button.textContent === "Collapse all";
-  waterfall.fold(waterfall.rows.filter((row) => row.depth || !folded), folded);
+  waterfall.fold(folded ? branches() : waterfall.rows, folded);
   button.textContent = folded ? "Expand all" : "Collapse all";
 });
 

@@ -119,6 +119,8 @@ def test_a_large_run_is_walked_folded_searched_and_zoomed_by_keyboard(page, site
         tree.press(key)
     expect(heading).to_have_text("group 778")
 
+    page.get_by_role("button", name="Collapse all").click()
+    expect(page.get_by_role("treeitem", name="item")).to_have_count(0)
     page.keyboard.type("/item 12.3\n")
     expect(page.get_by_role("treeitem")).to_have_count(3)
     expect(heading).to_have_text("item 12.3")
