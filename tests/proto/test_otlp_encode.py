@@ -77,8 +77,9 @@ def batch_of(*records):
 
 
 def exactly(batch):
-    """Unlike `==`, this tells 1 from 1.0 and from true."""
-    return msgspec.json.encode(batch, order="deterministic")
+    """Unlike `==`, this tells 1 from 1.0 and from true. Run-level records keep their order by project."""
+    others = sorted(msgspec.structs.replace(batch, spans=[], events=[]), key=lambda record: record.project_id)
+    return msgspec.json.encode(batch_of(*batch.spans, *batch.events, *others), order="deterministic")
 
 
 @quick
