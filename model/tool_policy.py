@@ -129,7 +129,8 @@ class _Matcher:
         if any_case:
             return lambda value: fnmatchcase(_folded(value), _folded(pattern))
         if denies:
-            return lambda value: any(fnmatchcase(text, pattern) for text in _readings(_text(value)))
+            globs = _with_relative(pattern)
+            return lambda value: any(fnmatchcase(t, glob) for t in _readings(_text(value)) for glob in globs)
         return lambda value: fnmatchcase(_text(value), pattern) and not _climbs_out(_text(value), pattern)
 
 
@@ -185,6 +186,13 @@ def _readings(text: str) -> set[str]:
     """As written, and as a path that has been resolved. Some servers trim it, or stop at a NUL."""
     trimmed = text.partition("\0")[0].strip()
     return {text, trimmed, posixpath.normpath(trimmed.replace("\\", "/") or ".").replace("//", "/")}
+
+
+def _with_relative(pattern: str) -> set[str]:
+    """`*/.env` means that file in any folder, so also in the one where the server runs."""
+    folder, slash, rest = pattern.partition("/")
+    in_any_folder = folder in ("*", "**") and slash and rest.strip("*/")
+    return {pattern, rest} if in_any_folder else {pattern}
 
 
 def _climbs_out(text: str, pattern: str) -> bool:

@@ -9,7 +9,7 @@ rules:
   - name: no secrets
     action: deny
     arguments:
-      "*": ["*/.ssh/*", ".env", "*/.env", "*/.env.*"]
+      "*": ["*/.ssh/*", "*/.env", "*/.env.*"]
     reason: Files that hold credentials are off limits.
 
   - name: reading
