@@ -1,7 +1,6 @@
 """Keeps the store within the disk and the memory that it has."""
 
 import shutil
-import time
 
 import pyarrow as pa
 
@@ -12,7 +11,6 @@ from spanreel.storage.duckdb.summaries import size_of
 
 _RESERVE_BYTES = 32 * MIB
 """Ingest leaves this free, or a twentieth of a small disk, for summaries, deletions and checkpoints."""
-_FOLD_AGAIN_SECONDS = 5
 _USUAL_ROW_BYTES = 16 * 1024
 _MOST_EXCESS_BYTES = 4 * MIB
 
@@ -23,7 +21,6 @@ class Room:
     def __init__(self, database: Database) -> None:
         self._database, self._folder = database, database.path.parent
         self._reserve = min(_RESERVE_BYTES, shutil.disk_usage(self._folder).total // 20)
-        self._next_fold = 0.0
         self._excess_bytes = 0
         self._has_large_rows = bool(database.rows("SELECT * FROM large_rows"))
         database.merge_row_groups(not self._has_large_rows)
@@ -34,18 +31,10 @@ class Room:
     def make(self, records: pa.Table) -> None:
         """Raises `TryAgain` when the disk is as good as full."""
         if self.free_bytes() < self._reserve:
-            self._fold_log()
-            if self.free_bytes() < self._reserve:
-                raise TryAgain("The data folder's disk is full. Free some space, and try again.")
+            raise TryAgain("The data folder's disk is full. Free some space, and try again.")
         if not self._has_large_rows:
             self._excess_bytes += max(size_of(records) - records.num_rows * _USUAL_ROW_BYTES, 0)
             if self._excess_bytes > _MOST_EXCESS_BYTES:
                 self._database.merge_row_groups(False)
                 self._database.rows("INSERT INTO large_rows VALUES (true)")
                 self._has_large_rows = True
-
-    def _fold_log(self) -> None:
-        """The log is not compressed, so a checkpoint gives most of its space back."""
-        if MIB < self._database.log_bytes() < 8 * self.free_bytes() and time.monotonic() > self._next_fold:
-            self._next_fold = time.monotonic() + _FOLD_AGAIN_SECONDS
-            self._database.rows("CHECKPOINT")

@@ -185,7 +185,7 @@ class DuckDBStore(SqlStore):
     def size_bytes(self) -> int:
         database = self._database
         # The log is not compressed, so while it is long it says little about the space that its data needs.
-        if database.log_bytes() > database.block_bytes() / 10:
+        if database.block_bytes() / 10 < database.log_bytes() < self._writer.room.free_bytes():
             with suppress(TryAgain), self._summaries.lock, self._writer.commits.paused():
                 database.rows("CHECKPOINT")
         blocks = database.block_bytes()

@@ -34,11 +34,11 @@ class Writer:
         self._database, self._summaries, self._meter = database, summaries, meter
         self._max_spans = max_spans_per_run
         self.commits = GroupCommit(self._commit)
-        self._room = Room(database)
+        self.room = Room(database)
         self.known_origins: set[int] = set()
         self.erased: set[int] = {row[0] for row in database.rows("SELECT key_hash FROM erased_runs")}
         meter.gauge("commit_queue_depth", lambda: self.commits.depth)
-        meter.gauge("disk_free_bytes", self._room.free_bytes)
+        meter.gauge("disk_free_bytes", self.room.free_bytes)
 
     def commit(self, prepared: Prepared) -> None:
         self._summaries.hold_back()
@@ -94,7 +94,7 @@ class Writer:
             bases.append(base)
             base += max(piece.last_seq for piece in prepared.pieces.values()) + 1
         records = pa.concat_tables(tables)
-        self._room.make(records)
+        self.room.make(records)
         committed = False
         try:
             self._store_origins({k: v for prepared in group for k, v in prepared.origins.items()})

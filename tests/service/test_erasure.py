@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import threading
 import time
 
@@ -172,3 +173,23 @@ def test_ingest_and_reads_go_on_meanwhile(server):
 def test_erasing_never_makes_a_store(tmp_path):
     assert run_cli("erase", "--person", "ann", "--data-dir", tmp_path / "none").exit_code == 2
     assert not (tmp_path / "none").exists()
+
+
+def test_an_exporters_queue_is_erased_and_what_it_sent_is_named(serve):
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        exporter = {"endpoint": f"http://127.0.0.1:{unanswered.getsockname()[1]}"}
+        pipeline = {"receivers": ["otlp", "trace_v1"], "exporters": ["duckdb", "otlp_http"]}
+        server = serve({"exporters": {"otlp_http": exporter}, "service": {"pipelines": {"traces": pipeline}}})
+        trace = {"trace_id": "own", "spans": [{"attributes": {"user.id": "ann", "said": WORDS}}]}
+        server.post("/traces", trace)
+        assert sum(queued(server)) > 0
+        assert "otlp_http" in erase(server, "ann").json()["unreached"][0]
+        server.http.post("/api/v1/traces", json=trace)
+        assert (sum(queued(server)), WORDS in all_text(server.data_dir)) == (0, False)
+        server.stop()
+
+
+def queued(server):
+    lines = server.http.get("/metrics").text.splitlines()
+    return [float(line.split()[-1]) for line in lines if line.startswith("spanreel_export_queue_records")]

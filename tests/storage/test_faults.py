@@ -101,7 +101,7 @@ def test_a_failed_checkpoint_needs_no_restart(store, monkeypatch):
 
 def test_ingest_leaves_the_last_of_the_disk_for_deleting(store, monkeypatch):
     store.write(batch(span("a"), span("b")))
-    monkeypatch.setattr(store._writer._room, "free_bytes", lambda: 4096)
+    monkeypatch.setattr(store._writer.room, "free_bytes", lambda: 4096)
     with pytest.raises(TryAgain, match="disk is full"):
         store.write(batch(span("c")))
     assert (store.delete([("p", "a")], forever=True), ids(store)) == (1, ["b"])
