@@ -15,9 +15,9 @@ from spanreel.model.values import Attributes, Value
 DROPPED = "[REDACTED:reasoning]"
 
 _TYPE_KEYS = ("type", "block_type", "part_kind", "part_delta_kind", "role")
-_TYPES = r"(?:redacted[_-]|text_|response\.)?(?:reasoning|thinking)|summary_text"
+_TYPES = r"(?:redacted[_-]|text_|response\.)?(?:reasoning|thinking)|summary_text|ThoughtEvent"
 """How the type of a reasoning part, item or stream event begins."""
-_CLASSES = r"(?:Thinking(?:Part|Block|Delta)|ThinkingPartDelta|TextReasoningContent)"
+_CLASSES = r"(?:Thinking(?:Part|Block|Delta)|ThinkingPartDelta|TextReasoningContent|ThoughtEvent)"
 _HOLDERS = (
     "reasoning_content",
     "reasoningContent",

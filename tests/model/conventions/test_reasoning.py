@@ -40,6 +40,7 @@ SHAPES = {
     "gemini": lambda t: {"parts": [{"text": t, "thought": True}, {"text": "Kept"}]},
     "bedrock": lambda t: [{"reasoningContent": {"reasoningText": {"text": t}}}, {"text": "Kept"}],
     "pydantic": lambda t: {"content": t, "part_kind": "thinking"},
+    "autogen": lambda t: {"source": "assistant", "content": t, "type": "ThoughtEvent"},
     "llamaindex": lambda t: {"blocks": [{"block_type": "thinking", "content": t}]},
 }
 
