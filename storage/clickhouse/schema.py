@@ -8,7 +8,9 @@ from spanreel.storage.clickhouse.address import TableEngine
 
 TABLES_WITH_CONTENT = ("records", "summaries", "directory", "origins")
 
-_DURABLE = "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1"
+_DURABLE = """fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1,
+    min_bytes_for_wide_part = 134217728"""
+"""A wide part has files for each column, which is too many to sync for an insert."""
 _SOON_GONE = """old_parts_lifetime = 0, cleanup_delay_period = 1, max_cleanup_delay_period = 1,
     cleanup_delay_period_random_add = 0"""
 """Erasure waits until replaced parts are removed. Removing them at once is safe, since merges are synced."""

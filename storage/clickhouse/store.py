@@ -96,7 +96,8 @@ class ClickHouseStore(SqlStore):
     def page_of(self, where: RunFilter, page: Page) -> tuple[list[Run], Position | None]:
         """The latest runs are looked for among the table's last rows first, which spares reading the rest."""
         if page.sort == "start" and page.descending:
-            ends = [end for end in (page.after and page.after.value, where.until_ns) if end is not None]
+            bounds = (page.after.value if page.after else None, where.until_ns)
+            ends = [end for end in bounds if end is not None]
             earlier = f"start_ns <= {self.statement().bind(min(ends))}" if ends else "true"
             for (since_ns,) in self.database.rows(
                 f"""SELECT start_ns FROM {self.database.name}.summaries WHERE {earlier}
@@ -152,9 +153,9 @@ class ClickHouseStore(SqlStore):
         runs = self.read_records(keys, payloads=True)
         outlines: dict[tuple[RunKey, int], bytes | None] = {}
         for key, run in runs.items():
-            # A run gets a new summary only with a new row, so one that has not changed gets one too.
-            changed = rederived_outlines(run, derive) or [(run.last_seq, None)]
-            outlines.update(((key, seq), outline) for seq, outline in changed)
+            # A run gets a new summary only with a new row, so its last is stored again in any case.
+            outlines[key, run.last_seq] = None
+            outlines.update(((key, seq), outline) for seq, outline in rederived_outlines(run, derive))
         sql = self.statement()
         wanted = f"{sql.of_runs(runs)} AND {sql.one_of('seq', [seq for _, seq in outlines])}"
         rows, added = [], dict.fromkeys(runs, 0)

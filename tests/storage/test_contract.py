@@ -318,6 +318,19 @@ def test_a_call_that_two_runs_report_counts_once_for_the_run_that_names_the_pers
     assert sql(store, "SELECT sum(input_tokens) FROM calls").rows == [[200]]
 
 
+def test_runs_are_found_by_anyone_they_name_and_by_a_call_they_share(store):
+    store.write(
+        batch(
+            span("both", attributes={"user.id": "ann"}),
+            call("both", response="x", attributes={"user.id": 'b/ö"b'}),
+            call("twin", parent=None, response="x", at=1),
+        )
+    )
+    assert found(store, named_persons=('b/ö"b',)) == found(store, named_persons=("ann",)) == ["both"]
+    [shared] = only(store, ids=("twin",)).calls
+    assert found(store, twins=(("p", shared.twin_key),)) == ["both", "twin"]
+
+
 def test_sessions_come_latest_first_and_leave_copies_out(filled):
     copy = Declaration("p", "a2", "d", native=False, imported=True, copy_of="a")
     filled.write(batch(span("a2", at=99, attributes={"session.id": "s1"}), copy))
@@ -454,6 +467,7 @@ def test_sql_refuses_all_else(store, text):
 
 def test_sql_has_a_time_limit(store):
     store.write(batch(*(span("r", f"s{n}", at=n) for n in range(1000))))
-    endless = "SELECT max(a.start_ns % 7 + b.start_ns % 5 + c.start_ns % 3 + d.start_ns % 2) FROM spans a, spans b, spans c, spans d"
+    endless = """SELECT max(a.start_ns % 7 + b.start_ns % 5 + c.start_ns % 3 + d.start_ns % 2)
+        FROM spans a, spans b, spans c, spans d"""
     with pytest.raises(LimitExceeded, match="sql_timeout_seconds"):
         sql(store, endless, seconds=0.3)

@@ -72,6 +72,17 @@ def test_a_session_replays_and_its_policy_reaches_another_collector(url, tmp_pat
         assert [run["user_text"] for run in replaying.get("/runs", session_key="later")] == [None]
 
 
+def test_erasure_and_reprocessing_work_through_a_server(url, tmp_path):
+    with running(tmp_path, config(url)) as server:
+        project = Project(server, "p").record(["Mine"], person="ann")
+        project.record(["Theirs"], session="other", person="bob")
+        for command in (project.cli("erase", "--person", "ann"), server.cli("reprocess")):
+            assert command.exit_code == 0, command.output
+        assert [run["user_text"] for run in server.get("/runs")] == ["Theirs"]
+        assert not server.backend.store.holds_erased_bytes()
+        assert "BACKUP DATABASE" in server.cli("backup", tmp_path / "backup").output
+
+
 def test_senders_are_told_to_retry_while_the_engine_is_away_also_from_the_start(tmp_path, caplog):
     caplog.set_level(logging.DEBUG)
     body = next(FRAMEWORKS[0].glob("*[0-9].*")).read_bytes()
