@@ -40,7 +40,7 @@ class _Worker:
         with theirs:
             # In a session of its own, Ctrl-C reaches only the server, which then drains with its help.
             self._process = subprocess.Popen(
-                [sys.executable, "-c", _PROGRAM, *sys.path], stdin=theirs, start_new_session=True
+                [sys.executable, "-c", _PROGRAM, *sys.path], stdin=theirs.fileno(), start_new_session=True
             )
         self._recipe = recipe
 

@@ -16,6 +16,7 @@ from spanreel.model.batch import Batch
 from spanreel.model.errors import BadInput, LimitExceeded
 from spanreel.model.settings import Limits
 from spanreel.proto import otlp, trace_v1
+from spanreel.proto.crowding import Crowded
 from spanreel.proto.json_stream import JsonStream, too_large
 from spanreel.proto.json_text import parse_json, too_deep
 from spanreel.proto.otlp_pieces import PIECE_BYTES, Cutter, opens_otlp
@@ -153,14 +154,16 @@ class TraceFile:
         try:
             try:
                 return parse_json(text, nesting + _ENVELOPE_NESTING)
+            except Crowded:
+                raise
             except LimitExceeded:
                 document = parse_json(text, otlp.document_nesting(nesting))
                 if not otlp.signals_of(_unwrapped(document)):
                     raise
                 return document
-        except LimitExceeded:
+        except LimitExceeded as error:
             with _at(f"Line {line}"):
-                raise too_deep(nesting) from None
+                raise (error if isinstance(error, Crowded) else too_deep(nesting)) from None
 
     def _record_lines(self, documents: Iterator[_Document]) -> Iterator[Part]:
         line = size = 0

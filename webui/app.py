@@ -50,5 +50,5 @@ def create_app(backend: Backend, cookie_secret: bytes) -> Flask:
             environ["wsgi.url_scheme"], environ["HTTP_HOST"] = public.scheme, public.netloc
         return receivers.get(path, views)(environ, start_response)
 
-    app.wsgi_app = application  # type: ignore[method-assign,assignment]
+    app.wsgi_app = application  # type: ignore[method-assign]
     return app
