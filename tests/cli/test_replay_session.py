@@ -107,8 +107,7 @@ def test_nothing_is_sent_unconfirmed_in_a_dry_run_or_without_a_place_for_the_rep
     ("keys", "says"), [(["a", "unknown"], "recording_incomplete"), ("abcd", "replay.replays_per_hour to 4")]
 )
 def test_every_session_and_limit_is_checked_before_any_is_sent(project, target, tmp_path, keys, says):
-    for key in "abcd":
-        project.record(["Hi"], session=key)
+    project.load(dict.fromkeys("abcd", ("Hi",)))
     outcome = replay(project.register(target.url), *keys, "--junit", tmp_path / "replay.xml")
     assert (outcome.exit_code, says in outcome.stdout, "Nothing was sent" in outcome.stdout) == (
         2,
@@ -144,7 +143,7 @@ def test_it_waits_for_drive_capacity_between_sessions(serve, target, monkeypatch
     for module in ("engine", "sending"):
         monkeypatch.setattr(f"spanreel.replay.{module}.MINUTE_NS", 10**9)
     project = Project(serve({"replay": {"drives_per_minute": 3}})).policy(export=True).register(target.url)
-    project.record(session="a").record(session="b").record([*WORDS, "Bye"], session="long")
+    project.load({"a": WORDS, "b": WORDS, "long": [*WORDS, "Bye"]})
 
     assert "replay.drives_per_minute" in replay(project, "long").stdout
     assert (replay(project, "a", "b").exit_code, target.heard) == (0, WORDS * 2)

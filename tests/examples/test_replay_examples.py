@@ -46,8 +46,7 @@ def test_the_ci_script_imports_twenty_sessions_and_replays_them_with_no_server(p
     sessions = tmp_path / "exported sessions"
     sessions.mkdir()
     said = {f"case {n:02}": [f"Question {n}", "Thanks"][: 1 + (n < 5)] for n in range(20)}
-    for key, words in said.items():
-        project.record(words, session=key)
+    project.load(said)
     for key in said:
         assert project.cli("sessions", "export", key, "--output", sessions / f"{key}.json").exit_code == 0
     target.on_post = lambda r: direct(r, "No idea" if text_of(r) == "Question 7" else echo(text_of(r)))

@@ -2,8 +2,15 @@
 
 import pytest
 
-from tests.replay.rig import project, ready, shared_server, target  # noqa: F401
+from tests.replay.rig import project, ready, target  # noqa: F401
 from tests.replay.targets import echo, sdk_agent
+from tests.servers import running
+
+
+@pytest.fixture(scope="session")
+def shared_server(tmp_path_factory):
+    with running(tmp_path_factory.mktemp("data")) as server:
+        yield server
 
 
 @pytest.fixture(scope="session", params=["1.0", "0.3"])

@@ -1,6 +1,9 @@
-"""A project of its own for each test, on a server that a module's tests share."""
+"""A project of its own for each test, on a server that many tests share."""
 
 import itertools
+import json
+import secrets
+import time
 
 import pytest
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
@@ -35,6 +38,33 @@ class Project:
             ids = {"project_id": self.id, "session_key": session, "person_id": person}
             with client.turn(**ids, number=number, user_text=text) as turn:
                 turn.respond(answer(text))
+        return self
+
+    def load(self, sessions):
+        """Like `record`, for each key's words, but in one OTLP request, which takes far less time."""
+        times = itertools.count(time.time_ns() - 10**9, 1000)
+        spans = [
+            {
+                "traceId": secrets.token_hex(16),
+                "spanId": secrets.token_hex(8),
+                "name": "turn",
+                "startTimeUnixNano": next(times),
+                "endTimeUnixNano": next(times),
+                "attributes": [
+                    {"key": name, "value": {"stringValue": value}}
+                    for name, value in {
+                        "session.id": key,
+                        "user.id": PERSON,
+                        "spanreel.turn.user_text": text,
+                        "spanreel.turn.response": echo(text),
+                    }.items()
+                ],
+            }
+            for key, words in sessions.items()
+            for text in words
+        ]
+        body = json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}).encode()
+        self.server.send_otlp(body, headers={"x-spanreel-project": self.id})
         return self
 
     def register(self, url, **fields):
@@ -146,4 +176,4 @@ def target():
 @pytest.fixture
 def ready(project, target):
     """With a recorded session, and `target` registered."""
-    return project.record().register(target.url)
+    return project.load({SESSION: WORDS}).register(target.url)

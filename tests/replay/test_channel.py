@@ -9,7 +9,7 @@ import pytest
 import trustme
 
 from spanreel.replay.driver import Driver, Reply
-from tests.replay.rig import WORDS, Project, counters, ending
+from tests.replay.rig import SESSION, WORDS, Project, counters, ending
 from tests.replay.targets import direct, result, scripted_agent
 
 HEAD = b"HTTP/1.1 200 OK\r\n"
@@ -42,7 +42,7 @@ FAILURES = {
 @pytest.mark.parametrize("failure", FAILURES)
 def test_a_failed_send_is_named_recorded_and_never_repeated(project, target, failure):
     target.on_post, code = FAILURES[failure]
-    outcome = project.record(WORDS[:2]).register(target.url).replay()
+    outcome = project.load({SESSION: WORDS[:2]}).register(target.url).replay()
     assert (ending(outcome), counters(outcome), target.heard) == (("STOPPED", code), (1, 1, 0), WORDS[:1])
     assert "private" not in outcome["stop_detail"]
     [attempt] = project.attempts()

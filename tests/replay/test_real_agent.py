@@ -99,7 +99,7 @@ def test_a_session_recorded_with_the_sdk_replays_in_one_fresh_conversation(proje
 
 def test_a_failed_task_is_no_answer(project, real_agent):
     real_agent.style = "failure"
-    result = project.record().register(real_agent.url).replay()
+    result = project.load({SESSION: WORDS}).register(real_agent.url).replay()
     assert (ending(result), counters(result)) == (("STOPPED", "agent_reply_incomplete"), (1, 1, 0))
     assert real_agent.heard == WORDS[:1]
 
@@ -127,19 +127,19 @@ FAULTS = {
     "a second person": (lambda p: p.record().record(["Me too"], person="other", first=4), "person_mismatch"),
     "no person": (lambda p: p.record(["Hi"], person=None), "person_unresolved"),
     "no words": (lambda p: p.record(["Hi", " "]), "no_user_authored_text"),
-    "a ninth turn": (lambda p: p.record([f"Step {n}" for n in range(9)]), "turn_limit"),
+    "a ninth turn": (lambda p: p.load({SESSION: [f"Step {n}" for n in range(9)]}), "turn_limit"),
 }
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_faulty_recording_sends_nothing(project, real_agent, fault):
+def test_a_faulty_recording_sends_nothing(project, target, fault):
     record, code = FAULTS[fault]
     key = key if isinstance(key := record(project), str) else SESSION
 
     check = project.server.get(f"/sessions/{key}/replay-check", project_id=project.id)
-    result = project.register(real_agent.url).replay(key)
+    result = project.register(target.url).replay(key)
 
     assert (ending(result), counters(result), result["turns"]) == (("STOPPED", code), (0, 0, 0), [])
     assert (check["replayable"], check["stop_code"], check["turns"]) == (False, code, [])
-    assert (real_agent.requests, project.attempts()) == ([], [])
+    assert (target.requests, project.attempts()) == ([], [])
     assert project.replays() == [result]

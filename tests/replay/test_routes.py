@@ -19,22 +19,22 @@ def test_an_agent_starts_disabled_and_its_credential_is_write_only(project, targ
         "name": "a",
         "driver": "a2a",
         "url": target.url,
-        "credential": "open-sesame",
+        "credential": "only-in-this-test",
     }
     project.agent = agent = project.server.post("/assets", new)
     project.path = f"/api/v1/assets/{agent['id']}"
 
     assert (agent["outbound_enabled"], agent["contained"], agent["has_credential"]) == (False, False, True)
     assert project.server.get("/assets", project_id=project.id) == [agent] == [project.change()]
-    assert "open-sesame" not in project.server.http.get(project.path).text
+    assert "only-in-this-test" not in project.server.http.get(project.path).text
     assert (project.drive()["outcome"], target.requests) == ("target_disabled", [])
     assert [attempt["sent"] for attempt in project.attempts()] == [False]
     file = project.server.data_dir / "credentials.json"
-    assert (stat.S_IMODE(file.stat().st_mode), "open-sesame" in file.read_text()) == (0o600, True)
+    assert (stat.S_IMODE(file.stat().st_mode), "only-in-this-test" in file.read_text()) == (0o600, True)
 
     assert project.change(url=target.url)["has_credential"]
     assert not project.change(url=f"{target.url}/moved")["has_credential"]
-    assert "open-sesame" not in file.read_text()
+    assert "only-in-this-test" not in file.read_text()
     assert project.change(url=target.url, credential="another-one")["has_credential"]
     project.server.http.delete(project.path).raise_for_status()
     assert (project.server.http.get(project.path).status_code, "another-one" in file.read_text()) == (
