@@ -134,6 +134,11 @@ class Round:
         elif path := {"compaction": "/api/v1/compact", "backup": "/api/v1/backup"}.get(self.scene):
             self._repeat(lambda client: self._done(client.post(path)))
         self._repeat(lambda client: self._done(client.get("/api/v1/runs?limit=5")))
+        # However slow the machine, the kill must come after a whole erasure, or near a full log's checkpoint.
+        if self.scene == "erasure":
+            wait_until(lambda: list(self.ledger.people.values())[-2:-1] == ["erased"], "an erasure")
+        if self.scene == "large spans":
+            wait_until(lambda: len(self.ledger.spans) > before + 70, "enough large spans")
         if sign := _UNDER_WAY.get(self.scene):
             wait_until(lambda: any(self.folder.glob(sign)) or self.errors, f"a {self.scene}")
         time.sleep(self.rng.uniform(0, 1.5))
