@@ -26,8 +26,8 @@ from spanreel.storage.duckdb.schema import MIGRATIONS
 from spanreel.storage.duckdb.summaries import Summaries, delete_by_seq
 from spanreel.storage.duckdb.writer import Writer
 from spanreel.storage.prepared import Prepared
-from spanreel.storage.record_rows import SPAN, RunRecords, digest, key_digest, outline_of, table_of
-from spanreel.storage.sql_store import SqlStore
+from spanreel.storage.record_rows import SPAN, RunRecords, digest, key_digest, table_of
+from spanreel.storage.sql_store import SqlStore, rederived_outlines
 
 FILE_NAME = "traces.duckdb"
 DEFAULT_MEMORY_LIMIT = "640MB"
@@ -128,11 +128,7 @@ class DuckDBStore(SqlStore):
             # Records that arrive from now on are summarised later, as usual.
             within = f"seq BETWEEN {min(r.first_seq for r in rows)} AND {self._summaries.settled_seq}"
             runs = self.read_records(keys, payloads=True, narrow=f"{within} AND {self.narrow(keys)}")
-            changed = []
-            for run in runs.values():
-                before = [(seq, record, outline_of(record)) for seq, record in run.latest.values()]
-                derive(run.batch())
-                changed += [(seq, new) for seq, record, old in before if (new := outline_of(record)) != old]
+            changed = [change for run in runs.values() for change in rederived_outlines(run, derive)]
             summaries = table_of(run_rows.rows_of(runs), run_rows.SCHEMA)
             with self._database.transaction() as cursor:
                 if changed:
