@@ -1,10 +1,14 @@
 """Measures a real server whose store is the in-process ClickHouse engine, so both share this machine."""
 
+import time
 from contextlib import closing
 
 from benchmarks import bodies, servers
 from benchmarks.senders import Client, median_ms, spans_per_second
 from benchmarks.traffic import Shape
+
+_CLEANUP_SECONDS = 3
+"""Until then, parts that a merge replaced are still on disk."""
 
 CONFIG = {
     "exporters": {"clickhouse": {"url": "chdb:clickhouse"}},
@@ -32,7 +36,7 @@ def measure(spans: int = 204_800, senders: int = 16) -> dict[str, float]:
                 "list_ms": median_ms(lambda _: client.call("/api/v1/runs?limit=50")),
                 "fetch_ms": median_ms(lambda number: client.call(f"/api/v1/runs/{ids[number]}")),
             }
-        # Once the engine has stopped, no part that a merge replaced is counted.
+            time.sleep(_CLEANUP_SECONDS)
         return figures | {"disk_bytes_per_span": server.disk_bytes() / spans}
 
 
