@@ -1,10 +1,7 @@
 """`spanreel serve`."""
 
-import ctypes
-import gc
 import logging
 import os
-import platform
 import signal
 import sys
 import threading
@@ -20,11 +17,11 @@ from spanreel.cli.data_folder import DataFolder
 from spanreel.cli.terminal import printable
 from spanreel.collector.config import Config, load_config
 from spanreel.collector.endpoint import Endpoint
+from spanreel.collector.heap import tune_allocator, tune_collector
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 _PORT = click.IntRange(0, 65535)
-_M_ARENA_MAX = -8
 _EXIT_SECONDS = 4.5
 _OTLP_DEFAULTS = {"grpc": "127.0.0.1:4317", "http": "127.0.0.1:4318"}
 
@@ -114,17 +111,13 @@ def until_stopped() -> Iterator[Callable[[], None]]:
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("spanreel").setLevel(logging.INFO)
     os.umask(0o077)
-    if platform.libc_ver()[0] == "glibc":
-        # With its default of eight heaps a core, memory that one thread has freed is of no use to the next.
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
+    tune_allocator()
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
 
     def wait() -> None:
-        # Batches make many objects and no cycles, so frequent collections would only cost time.
-        gc.freeze()
-        gc.set_threshold(100_000, 20, 20)
+        tune_collector()
         # A commit or a read takes the interpreter lock many times, and waits this long for it each time.
         sys.setswitchinterval(0.001)
         while not stop.wait(0.1):

@@ -1,6 +1,5 @@
 """A process that does the CPU's share of a pipeline: from a request's bytes to what its exporters deliver."""
 
-import gc
 import pickle
 import socket
 import sys
@@ -9,6 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from spanreel.collector.gate import Gate
+from spanreel.collector.heap import tune_allocator, tune_collector
 from spanreel.collector.pipeline import Pipeline
 from spanreel.model.batch import Batch, RunKey
 from spanreel.model.component import Context, Meter, Processor
@@ -87,7 +87,7 @@ def _serve(channel: socket.socket) -> None:
         encoded = [encode(batch) for encode in recipe.encoders] if batch else []
         return Outcome(spans, rejected, message, projects, batch.run_keys(), encoded, tally.counts)
 
-    gc.set_threshold(100_000, 20, 20)
+    tune_collector()
     while True:
         job, body = pickle.loads(receive(channel)), receive(channel)
         try:
@@ -99,6 +99,7 @@ def _serve(channel: socket.socket) -> None:
 
 def main() -> None:
     """The socket to the server is standard input. When the server goes, however it goes, so does this."""
+    tune_allocator()
     try:
         _serve(socket.socket(fileno=sys.stdin.fileno()))
     except ConnectionError:

@@ -72,7 +72,7 @@ class Database:
             "memory_limit": self._memory_limit,
             "temp_directory": spilled,
             "max_vacuum_tasks": _MERGES_PER_CHECKPOINT * self._merges,
-            "allocator_background_threads": True,
+            "pin_threads": "off",
         }
         root = duckdb.connect(config=settings)
         try:

@@ -1,6 +1,7 @@
 """How DuckDB spells the SQL that differs between engines, and how Arrow tables reach it."""
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import pyarrow as pa
 from msgspec.json import encode
@@ -71,10 +72,10 @@ class _Stream:
     """Given a bare Arrow stream, DuckDB skips pyarrow's dataset layer, which is slow to load and to call."""
 
     def __init__(self, table: pa.Table) -> None:
-        self._table = table
+        self.table = table
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> Any:
-        return self._table.__arrow_c_stream__()
+        return self.table.__arrow_c_stream__()
 
 
 def execute_with(cursor: Cursor, text: str, table: pa.Table) -> None:
@@ -84,3 +85,23 @@ def execute_with(cursor: Cursor, text: str, table: pa.Table) -> None:
         cursor.execute(text)
     finally:
         cursor.unregister("incoming")
+
+
+_inserts: WeakKeyDictionary[Cursor, dict[str, tuple[_Stream, Any]]] = WeakKeyDictionary()
+
+
+def insert(cursor: Cursor, name: str, table: pa.Table, columns: str = "*") -> None:
+    """Each cursor registers a stream and parses the statement once, which is half the cost of a small insert."""
+    ready = _inserts.setdefault(cursor, {})
+    if name not in ready:
+        stream = _Stream(table)
+        cursor.register(f"incoming_{name}", stream)
+        # The limit keeps the plan on one thread, which spares the rows a copy.
+        text = f"INSERT INTO {name} SELECT {columns} FROM incoming_{name} LIMIT {2**40}"
+        ready[name] = stream, cursor.extract_statements(text)[0]
+    stream, statement = ready[name]
+    stream.table = table
+    try:
+        cursor.execute(statement)
+    finally:
+        stream.table = None

@@ -18,13 +18,13 @@ from spanreel.model.batch import RunKey
 from spanreel.model.errors import TryAgain
 from spanreel.storage import run_rows
 from spanreel.storage.duckdb.database import Cursor, Database
-from spanreel.storage.duckdb.dialect import DuckDBStatement, execute_with
+from spanreel.storage.duckdb.dialect import DuckDBStatement, insert
 from spanreel.storage.prepared import Prepared
 from spanreel.storage.record_rows import RunRecords, digest, table_of
 
 log = logging.getLogger(__name__)
 
-_ROUND_RECORDS = 4096
+_ROUND_RECORDS = 8192
 _ROUND_BYTES = 32 * 2**20
 _ROUNDS_BEHIND = 3
 """When this many rounds are waiting, writers wait too, which bounds memory and the work left to a read."""
@@ -246,11 +246,11 @@ class Summaries:
         with self._database.transaction() as cursor:
             delete_by_seq(cursor, "runs", "last_seq", replaced)
             delete_by_seq(cursor, "records", "seq", superseded)
-            execute_with(cursor, "INSERT INTO runs SELECT * FROM incoming", table)
+            insert(cursor, "runs", table)
             if waiting != self._saved_stale:
                 cursor.execute("DELETE FROM stale_runs")
                 saved = table_of([(*key, stale[key].first_seq) for key in waiting], _STALE_RUNS)
-                execute_with(cursor, "INSERT INTO stale_runs SELECT * FROM incoming", saved)
+                insert(cursor, "stale_runs", saved)
         self._saved_stale, self.settled_seq = waiting, upto
         if self.journal is not None:
             self.journal.run_hashes.update(digest(id) for _, id in due)

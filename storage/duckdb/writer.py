@@ -10,7 +10,7 @@ from spanreel.model.component import Meter
 from spanreel.model.errors import PartlyRefused
 from spanreel.storage import record_rows
 from spanreel.storage.duckdb.database import Database
-from spanreel.storage.duckdb.dialect import DuckDBStatement, execute_with
+from spanreel.storage.duckdb.dialect import DuckDBStatement, execute_with, insert
 from spanreel.storage.duckdb.room import Room
 from spanreel.storage.duckdb.summaries import Summaries
 from spanreel.storage.group_commit import GroupCommit
@@ -99,8 +99,7 @@ class Writer:
         try:
             self._store_origins({k: v for prepared in group for k, v in prepared.origins.items()})
             with self._database.cursor() as cursor:
-                text = "INSERT INTO records SELECT seq + base, * EXCLUDE (seq, base) FROM incoming"
-                execute_with(cursor, text, records)
+                insert(cursor, "records", records, "seq + base, * EXCLUDE (seq, base)")
             committed = True
         finally:
             for prepared, base in zip(group, bases, strict=True):
