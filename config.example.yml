@@ -63,7 +63,7 @@ limits:                              # docs/limits.md says what happens past eac
   max_request_bytes: 67108864        # After decompression.
   max_nesting: 64
   max_spans_per_run: 200000
-  max_inflight_bytes: 134217728
+  max_inflight_bytes: 67108864
   request_timeout_seconds: 30
   sql_max_rows: 10000
   sql_timeout_seconds: 10

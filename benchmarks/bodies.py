@@ -20,7 +20,7 @@ def _pool(shape: Shape, spans: int) -> list[bytes]:
 
 
 def protobuf(shape: Shape, spans: int, run_gap_ns: int = 20 * MS) -> Iterator[bytes]:
-    """Past 51,200 spans the texts repeat, too far apart for compression to notice, under new ids and times."""
+    """Past 51,200 spans the texts repeat, too far apart to compress, under new ids and times."""
     pool_spans = min(spans, _POOL_SPANS)
     pool = _pool(shape, pool_spans)
     clock_ns = time.time_ns() - spans // SPANS_PER_RUN * run_gap_ns

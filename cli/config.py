@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from spanreel.cli.data_folder import DataFolder
-from spanreel.cli.terminal import printable
 from spanreel.collector.config import load_config
+from spanreel.model.printable import printable
 
 
 @click.group()

@@ -20,7 +20,7 @@ from spanreel.cli import demo_script
 from spanreel.cli.connection import Api, Target, segment
 from spanreel.cli.data_folder import DataFolder
 from spanreel.cli.demo_a2a import a2a_agent
-from spanreel.cli.demo_agent import MODELS, Conversation
+from spanreel.cli.demo_agent import Conversation
 from spanreel.cli.serve import announce, listener_options, until_stopped, with_ports
 from spanreel.collector.config import Config, ReplaySettings
 from spanreel.collector.endpoint import Endpoint
@@ -92,12 +92,17 @@ def _record_a_day(tracer: Tracer, *, with_session: bool) -> None:
     for number, scene in enumerate(scenes):
         start_ns = now_ns - int((len(scenes) - number) ** 1.75 * _MINUTE_NS)
         session, person = f"chat-{start_ns // _MINUTE_NS:x}", f"customer-{pick.randint(1, 9)}"
-        Conversation(tracer, start_ns, session, person, pick.choice(list(MODELS))).turn(scene)
+        Conversation(tracer, start_ns, session, person, _model_for(scene)).turn(scene)
     if with_session:
         conversation = Conversation(tracer, now_ns - 5 * _MINUTE_NS, SESSION, "customer-7")
         for scene in demo_script.CONVERSATION:
             conversation.turn(scene)
             conversation.clock_ns += _MINUTE_NS // 3
+
+
+def _model_for(scene: demo_script.Scene) -> str:
+    """A task keeps its model, so that a comparison of two of its runs shows what went wrong."""
+    return "claude-sonnet-4-5" if scene.task in ("refund", "stock") else "gpt-5-mini"
 
 
 def _register(api: Api, name: str, url: str) -> None:

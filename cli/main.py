@@ -52,7 +52,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except SpanreelError as error:
-            from spanreel.cli.terminal import printable
+            from spanreel.model.printable import printable
 
             click.echo(f"Error: {printable(str(error))}", err=True)
             ctx.exit(FAILED)

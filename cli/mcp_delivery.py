@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from spanreel.cli.connection import Api, Target
 from spanreel.cli.data_folder import DataFolder, FolderInUse
 from spanreel.cli.mcp_recording import ARGUMENTS, RESULT, STRUCTURED_RESULT
-from spanreel.cli.terminal import printable
 from spanreel.model.batch import Batch, Declaration, Span
 from spanreel.model.errors import LimitExceeded, SpanreelError
+from spanreel.model.printable import printable
 from spanreel.model.redactor import Redactor
 from spanreel.model.settings import MIB
 from spanreel.proto.trace_v1_request import span_request, trace_request

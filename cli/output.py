@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from spanreel.cli.terminal import printable
+from spanreel.model.printable import printable
 
 CLOSED_PIPE = 141
 """What a shell reports for any program whose reader went away."""

@@ -14,10 +14,10 @@ import click
 from msgspec.structs import replace
 
 from spanreel.cli.data_folder import DataFolder
-from spanreel.cli.terminal import printable
 from spanreel.collector.config import Config, load_config
 from spanreel.collector.endpoint import Endpoint
 from spanreel.collector.heap import tune_allocator, tune_collector
+from spanreel.model.printable import printable
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

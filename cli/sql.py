@@ -11,8 +11,8 @@ import click
 from spanreel.cli.connection import Target, target_options
 from spanreel.cli.output import note, print_json, write
 from spanreel.cli.table import Column, print_table
-from spanreel.cli.terminal import printable
 from spanreel.model.errors import BadInput
+from spanreel.model.printable import printable
 from spanreel.webui.formatting import count
 
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")

@@ -10,7 +10,7 @@ _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -2, -3, -8
 _MALLOC = {
     # With glibc's eight heaps a core, memory that one thread has freed is of no use to the next.
     _ARENA_MAX: 2,
-    # Each request would otherwise get its buffers from the kernel, a page fault at a time, and hand them back.
+    # Else each request gets its buffers from the kernel, a page fault at a time, and hands them back.
     _MMAP_THRESHOLD: 16 * MIB,
     _TRIM_THRESHOLD: 64 * MIB,
     _TOP_PAD: 4 * MIB,

@@ -18,7 +18,7 @@ class Limits(Settings, frozen=True):
     """After decompression."""
     max_nesting: Annotated[int, Meta(gt=0, le=200)] = 64
     max_spans_per_run: Positive = 200_000
-    max_inflight_bytes: Positive = 128 * MIB
+    max_inflight_bytes: Positive = 64 * MIB
     """Requests that are being decoded or wait for a commit. Past it, senders are told to try again."""
     request_timeout_seconds: Annotated[float, Meta(gt=0)] = 30
     """How long a client may stall while it sends a request."""

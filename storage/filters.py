@@ -133,10 +133,22 @@ def _text(sql: Statement, where: RunFilter) -> str:
     folded = sql.bind(where.text.casefold())
     in_content = sql.contains("search_text", folded)
     if where.deep:
-        pattern = sql.bind("(?i)" + "|".join(map(re2.escape, _spellings(where.text))))
-        inside = " OR ".join(sql.matches(column, pattern) for column in ("attributes", "detail", "name"))
+        columns, spellings = ("attributes", "detail", "name"), _spellings(where.text)
+        inside = " OR ".join(_holds(sql, column, spelling) for column in columns for spelling in spellings)
         in_content += f" OR (project_id, id) IN (SELECT project_id, run_id FROM {sql.records} WHERE {inside})"
     return f"({sql.contains('search_names', folded)} OR ({readable(sql, where)} AND ({in_content})))"
+
+
+def _holds(sql: Statement, column: str, text: str) -> str:
+    """Whether the column holds the text, in any case."""
+
+    def found(part: str) -> str:
+        return sql.matches(column, sql.bind(f"(?i){re2.escape(part)}"))
+
+    # RE2 is several times quicker when a pattern starts with letters that have only ASCII cases, which
+    # leaves out `k` and `s`. So the longest such part is looked for first.
+    quick = max(re2.findall(r"[ -JL-RT-jl-rt-~]+", text), key=len, default=text)
+    return found(text) if text.startswith(quick) else f"CASE WHEN {found(quick)} THEN {found(text)} END"
 
 
 def _spellings(text: str) -> list[str]:

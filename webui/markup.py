@@ -7,12 +7,10 @@ from contextlib import suppress
 import msgspec
 from markupsafe import Markup, escape
 
+from spanreel.model.printable import CONTROL, printable
 from spanreel.model.values import Value
 
-# Bidirectional overrides are here because they would reorder the text around them.
-_CONTROL = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
-_CONTROLS = re.compile(_CONTROL)
-_NOTABLE = re.compile(rf"(\[REDACTED:[^\]\s]{{1,80}}\])|(?!\r\n){_CONTROL}")
+_NOTABLE = re.compile(rf"(\[REDACTED:[^\]\s]{{1,80}}\])|(?!\r\n){CONTROL}")
 _BLANK = re.compile(r"[^\S ]|[\u00ad\u200b\u2060\ufeff]| (?=\s)|(?<=\s) |\A \Z")
 _BLANK_KINDS = {" ": "space", "\n": "newline", "\t": "tab"}
 _UNICODE_ESCAPES = re.compile(r"\\\\|(?:\\u(?!00[0-7])[0-9a-fA-F]{4})+")
@@ -23,14 +21,9 @@ def _escape_of(character: str) -> str:
     return character.encode("unicode_escape").decode()
 
 
-def visible(text: str) -> str:
-    """Writes control characters as escapes. Tabs and line feeds stay."""
-    return text if text.isprintable() else _CONTROLS.sub(lambda found: _escape_of(found[0]), text)
-
-
 def _noted(found: re.Match[str]) -> str:
     if found[1]:
-        return f'<mark class="redacted" title="Removed before it was stored">{visible(found[1])}</mark>'
+        return f'<mark class="redacted" title="Removed before it was stored">{printable(found[1])}</mark>'
     return f'<span class="escape">{_escape_of(found[0])}</span>'
 
 

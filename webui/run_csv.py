@@ -4,9 +4,9 @@ import csv
 import io
 from collections.abc import Iterable, Iterator
 
+from spanreel.model.printable import printable
 from spanreel.model.run import Run
 from spanreel.webui.formatting import iso
-from spanreel.webui.markup import visible
 
 _FIELDS = (
     *("id", "project_id", "name", "failure_tag", "agent_name", "model", "task_id", "session_key"),
@@ -20,7 +20,7 @@ _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 def _cell(value: object) -> object:
     if not isinstance(value, str):
         return value
-    text = visible(value)
+    text = printable(value)
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
 
 

@@ -7,11 +7,11 @@ from markupsafe import Markup
 from msgspec import Struct
 
 from spanreel.model.batch import Batch, Span
+from spanreel.model.printable import printable
 from spanreel.model.run import Run
 from spanreel.model.tree import end_of, has_failed, walk
 from spanreel.webui.charts import round_step
 from spanreel.webui.formatting import duration, money
-from spanreel.webui.markup import visible
 
 _NAME_CHARACTERS = 200
 _MARKS_PER_ROW = 50
@@ -65,7 +65,7 @@ def state_of(span: Span) -> str:
 
 @lru_cache(maxsize=1024)
 def _label(text: str) -> str:
-    return visible(text)
+    return printable(text)
 
 
 def label(text: str) -> str:

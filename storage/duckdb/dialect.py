@@ -10,7 +10,7 @@ from spanreel.storage.dialect import Statement
 from spanreel.storage.duckdb.database import Cursor
 
 _MOST_LISTED = 64
-"""A short IN list lets DuckDB skip row groups. A long one takes longer to plan than a join to run."""
+"""A longer IN list takes longer to plan than a join to run."""
 _TYPES = {"integer": "BIGINT", "float": "DOUBLE", "boolean": "BOOLEAN"}
 
 
@@ -23,9 +23,11 @@ class DuckDBStatement(Statement):
     def one_of(self, expression: str, values: list[str] | list[int]) -> str:
         if not values:
             return "false"
-        if len(values) <= _MOST_LISTED:
-            items = (f"{value:d}" if isinstance(value, int) else self.bind(value) for value in values)
-            return f"{expression} IN ({', '.join(items)})"
+        if isinstance(values[0], int) and len(values) == 1:
+            return f"{expression} = {values[0]:d}"
+        if isinstance(values[0], str) and len(values) <= _MOST_LISTED:
+            return f"{expression} IN ({', '.join(map(self.bind, values))})"
+        # A join is applied inside the scan, before wide columns are read, and an IN list only after it.
         # One JSON text binds far faster than a Python list.
         kind = "BIGINT" if isinstance(values[0], int) else "VARCHAR"
         listed = f"""from_json({self.bind(encode(values).decode())}, '["{kind}"]')"""
@@ -91,7 +93,7 @@ _inserts: WeakKeyDictionary[Cursor, dict[str, tuple[_Stream, Any]]] = WeakKeyDic
 
 
 def insert(cursor: Cursor, name: str, table: pa.Table, columns: str = "*") -> None:
-    """Each cursor registers a stream and parses the statement once, which is half the cost of a small insert."""
+    """A cursor registers a stream and parses the statement only once: that is half a small insert's cost."""
     ready = _inserts.setdefault(cursor, {})
     if name not in ready:
         stream = _Stream(table)

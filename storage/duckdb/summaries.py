@@ -18,7 +18,7 @@ from spanreel.model.batch import RunKey
 from spanreel.model.errors import TryAgain
 from spanreel.storage import run_rows
 from spanreel.storage.duckdb.database import Cursor, Database
-from spanreel.storage.duckdb.dialect import DuckDBStatement, insert
+from spanreel.storage.duckdb.dialect import DuckDBStatement, execute_with, insert
 from spanreel.storage.prepared import Prepared
 from spanreel.storage.record_rows import RunRecords, digest, table_of
 

@@ -7,12 +7,13 @@ is listed here gets through.
 import json
 import re
 import threading
+import time
 from collections.abc import Collection, Iterator
 from typing import Any
 
 import duckdb
 
-from spanreel.model.errors import BadInput
+from spanreel.model.errors import BadInput, TryAgain
 from spanreel.model.query import Table
 from spanreel.storage.cells import table_from
 from spanreel.storage.duckdb.database import Cursor
@@ -56,13 +57,16 @@ def run(
     cursor.execute("SET SESSION python_enable_replacements = false; SET SESSION TimeZone = 'UTC'")
     cursor.execute("BEGIN TRANSACTION READ ONLY")
     timer = threading.Timer(timeout_seconds, cursor.interrupt)
+    began = time.monotonic()
     timer.start()
     try:
         result = cursor.sql(sql).to_arrow_reader(1024)
         return table_from(result, max_rows)
     except (duckdb.Error, OSError) as error:
-        if timer.finished.is_set() or "interrupt" in str(error).lower():
+        if time.monotonic() - began >= timeout_seconds:
             raise too_slow(timeout_seconds) from None
+        if str(error).startswith("INTERRUPT"):
+            raise TryAgain("A compaction interrupted the query. Try again.") from None
         if isinstance(error, duckdb.FatalException):
             raise
         raise BadInput(str(error)) from None

@@ -211,6 +211,8 @@ FILTERS = [
     ({"text": "BOB", "hidden_projects": None}, "c"),
     ({"text": "gold"}, ""),
     ({"text": "GOLD", "deep": True}, "a"),
+    ({"text": "SESSION.ID", "deep": True}, "abc"),
+    ({"text": "sskssion.id", "deep": True}, ""),
     ({"text": 'café "x"', "deep": True}, "b"),
     ({"text": "gold", "deep": True, "hidden_projects": ("p",)}, ""),
     ({"statuses": ("failed",)}, "b"),

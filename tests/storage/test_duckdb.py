@@ -76,7 +76,7 @@ def test_sql_reaches_nothing_but_the_views(store, text):
         ("SELECT count(*) FROM runs WHERE start_at > now() - INTERVAL 1 DAY -- today", 1),
         ("SELECT max(x) FROM unnest([1, 2]) t(x)", 2),
         (
-            "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 3) SELECT max(i) FROM n",
+            "WITH RECURSIVE n(i) AS (SELECT 1 UNION SELECT i + 1 FROM n WHERE i < 3) SELECT max(i) FROM n",
             3,
         ),
         ("SELECT count(*) > 20 FROM (DESCRIBE runs)", True),

@@ -7,10 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from spanreel.model.printable import printable
 from spanreel.model.replay import Replay, ReplayTurn
 from spanreel.webui.charts import Series, chart, time_axis
 from spanreel.webui.formatting import duration, money, percent
-from spanreel.webui.markup import as_text, marked, marked_with_blanks, visible
+from spanreel.webui.markup import as_text, marked, marked_with_blanks
 from spanreel.webui.wording import replay_outcome
 
 TEXTS = st.lists(
@@ -54,7 +55,7 @@ def test_a_rare_failure_is_not_rounded_away():
 def test_marking_adds_only_our_own_tags_and_loses_nothing(text, mark):
     bare = re.sub(r"</?(?:mark|span)\b[^>]*>", "", mark(text))
     assert "<" not in bare
-    assert html.unescape(bare) == visible(text)
+    assert html.unescape(bare) == printable(text)
 
 
 @pytest.mark.parametrize(

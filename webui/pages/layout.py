@@ -11,6 +11,7 @@ from werkzeug.local import LocalProxy
 from spanreel.collector.metrics import Refusal
 from spanreel.model.access import KeyScope
 from spanreel.model.errors import SpanreelError
+from spanreel.model.printable import printable
 from spanreel.model.text_diff import diff_words
 from spanreel.service.disclosure import Disclosure
 from spanreel.service.runs import Runs
@@ -70,7 +71,7 @@ def needs_store() -> Response | None:
 
 
 def _finalize(value: Any) -> Any:
-    return markup.visible(value) if type(value) is str else value
+    return printable(value) if type(value) is str else value
 
 
 def _viewer() -> Viewer:
