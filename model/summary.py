@@ -165,7 +165,7 @@ def _progress(roots: list[Span], declared: Declaration | None) -> str:
         return "ok"
     for span in roots:
         # A span with no times at all does not say that it is still open.
-        if span.end_ns is None and (span.start_ns or declared):
+        if span.end_ns is None and (span.start_ns or (declared and declared.native)):
             return "running"
     return "ok" if roots else "running"
 

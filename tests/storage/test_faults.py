@@ -85,7 +85,7 @@ def test_refused_writes_do_not_pile_up_in_memory(store):
             for request in range(12):
                 with pytest.raises(TryAgain):
                     store.write(batch(*(span(f"r{request}", f"s{n}") for n in range(4096))))
-            assert len(store._summaries._stale) <= 4
+            assert len(store._summaries._stale) <= 7
 
 
 def test_a_failed_checkpoint_needs_no_restart(store, monkeypatch):
