@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
+from hashlib import blake2b
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
@@ -116,10 +117,10 @@ def one_run(spans: int, trace_id: bytes) -> Iterator[bytes]:
     for body in protobuf(Shape(), spans):
         request = ExportTraceServiceRequest.FromString(body)
         for span in request.resource_spans[0].scope_spans[0].spans:
-            salt = span.trace_id[-4:]
-            span.trace_id, span.span_id = trace_id, span.span_id[4:] + salt
+            span.span_id = blake2b(span.trace_id + span.span_id, digest_size=8).digest()
             if span.parent_span_id:
-                span.parent_span_id = span.parent_span_id[4:] + salt
+                span.parent_span_id = blake2b(span.trace_id + span.parent_span_id, digest_size=8).digest()
+            span.trace_id = trace_id
         yield request.SerializeToString()
 
 

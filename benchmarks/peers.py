@@ -55,6 +55,8 @@ def side_by_side(mlflow_spans: int = 100_000) -> None:
             count: _peer_rate(server, list(bodies.protobuf(Shape(), 4096)), 4096, count)
             for count in (1, 2, 4)
         }
+        for count, rate in tries.items():
+            row(f"MLflow: ingest of 4,096 spans from {count} sender(s)", rate, "spans/s")
         best = max(tries, key=tries.__getitem__)
         prepared = list(bodies.protobuf(Shape(), mlflow_spans))
         rates["MLflow"] = max(_peer_rate(server, prepared, mlflow_spans, best), tries[best])

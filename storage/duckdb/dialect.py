@@ -92,14 +92,14 @@ def execute_with(cursor: Cursor, text: str, table: pa.Table) -> None:
 _inserts: WeakKeyDictionary[Cursor, dict[str, tuple[_Stream, Any]]] = WeakKeyDictionary()
 
 
-def insert(cursor: Cursor, name: str, table: pa.Table, columns: str = "*") -> None:
+def insert(cursor: Cursor, name: str, table: pa.Table) -> None:
     """A cursor registers a stream and parses the statement only once: that is half a small insert's cost."""
     ready = _inserts.setdefault(cursor, {})
     if name not in ready:
         stream = _Stream(table)
         cursor.register(f"incoming_{name}", stream)
         # The limit keeps the plan on one thread, which spares the rows a copy.
-        text = f"INSERT INTO {name} SELECT {columns} FROM incoming_{name} LIMIT {2**40}"
+        text = f"INSERT INTO {name} SELECT * FROM incoming_{name} LIMIT {2**40}"
         ready[name] = stream, cursor.extract_statements(text)[0]
     stream, statement = ready[name]
     stream.table = table

@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from spanreel.model.batch import RunKey
 from spanreel.model.component import Meter
@@ -90,7 +91,7 @@ class Writer:
         tables, bases = [], []
         base = self._summaries.committed_seq + 1
         for prepared in group:
-            tables.append(prepared.table.append_column("base", _repeated(base, prepared.table.num_rows)))
+            tables.append(prepared.table.set_column(0, "seq", pc.add(prepared.table["seq"], base)))
             bases.append(base)
             base += max(piece.last_seq for piece in prepared.pieces.values()) + 1
         records = pa.concat_tables(tables)
@@ -99,7 +100,7 @@ class Writer:
         try:
             self._store_origins({k: v for prepared in group for k, v in prepared.origins.items()})
             with self._database.cursor() as cursor:
-                insert(cursor, "records", records, "seq + base, * EXCLUDE (seq, base)")
+                insert(cursor, "records", records)
             committed = True
         finally:
             for prepared, base in zip(group, bases, strict=True):
@@ -113,7 +114,3 @@ class Writer:
             if len(self.known_origins) > _MOST_KNOWN_ORIGINS:
                 self.known_origins.clear()
             self.known_origins.update(origins)
-
-
-def _repeated(number: int, times: int) -> pa.Array:
-    return pa.repeat(pa.scalar(number, pa.int64()), times)
