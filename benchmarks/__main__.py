@@ -18,6 +18,7 @@ SUITES = {
     "peers": peers.side_by_side,
     "interfaces": ingest.interfaces,
     "shapes": ingest.shapes,
+    "long-run": ingest.long_run,
     "reads": reads.million,
     "scale": reads.ten_million,
     "files": workbench.files,

@@ -61,6 +61,12 @@ def shapes() -> None:
         for label, interface, shape, spans, count in cases:
             prepared = list(bodies.BODIES[interface](shape, spans))
             row(label, senders.spans_per_second(server, interface, prepared, spans, count), "spans/s")
+
+
+def long_run() -> None:
+    heading("One long run")
+    with servers.spanreel() as server:
+        warm(server)
         pieces = list(bodies.one_run(100_000, b"\x01" * 16))
         row("One run of 100,000 spans", senders.spans_per_second(server, "grpc", pieces, 100_000), "spans/s")
         with closing(senders.Client(server)) as client:

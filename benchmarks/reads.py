@@ -1,12 +1,15 @@
 """Every read, page and command, on a store that holds a million spans."""
 
 import itertools
+import statistics
 import subprocess
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from urllib.parse import quote
+
+import grpc
 
 from benchmarks import bodies, senders, servers, workbench
 from benchmarks.report import heading, row
@@ -90,7 +93,7 @@ def at_rest(server: servers.Server) -> None:
 
     row(
         "The same, until usable in Chromium",
-        seconds_until_usable(f"{server.url}/replay/{large}") * 1000,
+        statistics.median(seconds_until_usable(f"{server.url}/replay/{large}") for _ in range(3)) * 1000,
         "ms",
     )
     for arguments in ("--help", "runs list", "stats"):
@@ -124,12 +127,41 @@ def under_load(server: servers.Server) -> None:
     row("Ingest meanwhile", rates[0], "spans/s")
 
 
+def upkeep(server: servers.Server) -> None:
+    """It stops the server."""
+    heading("Erasure and shutdown during ingest")
+    busy, seconds = threading.Event(), []
+    prepared = bodies.protobuf(Shape(), 10**8, run_gap_ns=1)
+
+    def load() -> None:
+        with suppress(grpc.RpcError, RuntimeError):
+            again = itertools.takewhile(lambda _: busy.is_set(), prepared)
+            seconds.extend(senders.send_all(server, "grpc", again, 2))
+
+    with closing(senders.Client(server)) as client:
+        [run] = client.json("/api/v1/runs?limit=1&until=10d")
+        busy.set()
+        (sending := threading.Thread(target=load)).start()
+        path = f"/api/v1/persons/{run['person_id']}"
+        took = senders.median_ms(lambda _: client.call(path, method="DELETE"), 1)
+        busy.clear()
+        sending.join()
+    row("Erasing a person, with the rewrite of the file", took / 1000, "s")
+    row("The slowest answer to a sender meanwhile", max(seconds), "s")
+    busy.set()
+    threading.Thread(target=load, daemon=True).start()
+    time.sleep(3)
+    busy.clear()
+    row("From SIGTERM to exit", senders.median_ms(lambda _: server.stop(), 1) / 1000, "s")
+
+
 def million(folder: Path | None = None) -> None:
-    with servers.spanreel(folder) as server:
+    with servers.spanreel(folder, {"replay": {"drives_per_minute": 100}}) as server:
         fill(server, 1_000_000)
         at_rest(server)
         workbench.replay(server)
         under_load(server)
+        upkeep(server)
 
 
 def ten_million(folder: Path | None = None) -> None:
@@ -140,12 +172,13 @@ def ten_million(folder: Path | None = None) -> None:
 
     with servers.scratch(folder) as folder:
         with servers.spanreel(folder) as server:
-            fill(server, 50_000)
-            row(f"Ingest with {senders.stored_spans(server):,} stored", rate(server), "spans/s")
             fill(server, 10_000_000)
             row("Ingest with 10,000,000 stored", rate(server), "spans/s")
             row("Memory, workers included", server.memory_mb(), "MB")
             row("Peak memory of the server's own process", server.peak_memory_mb(), "MB")
+        with servers.spanreel() as server:
+            fill(server, 50_000)
+            row("Ingest with 50,000 stored, measured next", rate(server), "spans/s")
         with servers.spanreel(folder) as server, closing(senders.Client(server)) as client:
             row("Start", server.start_seconds, "s")
             row("Disk", server.disk_bytes() / senders.stored_spans(server), "B a span")

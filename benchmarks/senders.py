@@ -16,7 +16,7 @@ from benchmarks.servers import Server
 
 Send = Callable[[bytes], None]
 
-_MOST_TRIES = 200
+_MOST_TRIES = 100
 ROUTES = {
     "http-protobuf": ("/v1/traces", "application/x-protobuf"),
     "http-json": ("/v1/traces", "application/json"),

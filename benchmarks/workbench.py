@@ -47,7 +47,7 @@ def sdk() -> None:
 
 
 def replay(server: servers.Server) -> None:
-    """The demo's agent answers at once, so the whole time is counted as Spanreel's."""
+    """A session of eight turns. The demo's agent answers at once, so all the time counts as Spanreel's."""
     from opentelemetry.trace import NoOpTracer
 
     from spanreel.cli.demo_a2a import a2a_agent
@@ -60,7 +60,7 @@ def replay(server: servers.Server) -> None:
     target.start()
     project, seconds = f"replay-{time.time_ns()}", []
     with closing(target), closing(senders.Client(server)) as client:
-        for number in range(1, 4):
+        for number in range(1, 9):
             turn = {"session_key": "s", "person_id": "p", "number": number, "user_text": f"Question {number}"}
             with ReplayClient(server.url).turn(project_id=project, **turn) as recording:
                 recording.respond("Answer")
@@ -77,4 +77,4 @@ def replay(server: servers.Server) -> None:
             if json.loads(client.call(path, start))["status"] != "COMPLETED":
                 raise RuntimeError("The replay did not complete.")
             seconds.append(time.perf_counter() - began)
-    row("A replay of three turns, per turn", sorted(seconds)[1] / 3 * 1000, "ms")
+    row("A replay of eight turns, per turn", sorted(seconds)[1] / 8 * 1000, "ms")

@@ -1,5 +1,6 @@
 """A process that does the CPU's share of a pipeline: from a request's bytes to what its exporters deliver."""
 
+import os
 import pickle
 import socket
 import sys
@@ -18,6 +19,8 @@ Decode = Callable[[bytes], tuple[Batch, int, str]]
 """Gives the batch, how many records were rejected, and why."""
 
 _LENGTH_BYTES = 8
+_NICENESS = 5
+"""Commits and reads happen in the server, so it gets a core first."""
 
 
 class Recipe(NamedTuple):
@@ -100,6 +103,7 @@ def _serve(channel: socket.socket) -> None:
 def main() -> None:
     """The socket to the server is standard input. When the server goes, however it goes, so does this."""
     tune_allocator()
+    os.nice(_NICENESS)
     try:
         _serve(socket.socket(fileno=sys.stdin.fileno()))
     except ConnectionError:

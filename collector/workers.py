@@ -38,9 +38,9 @@ class _Worker:
     def __init__(self, recipe: bytes) -> None:
         self._channel, theirs = socket.socketpair()
         with theirs:
-            # In a session of its own, Ctrl-C reaches only the server, which then drains with its help.
+            # In a process group of its own, Ctrl-C reaches only the server, which then drains with its help.
             self._process = subprocess.Popen(
-                [sys.executable, "-c", _PROGRAM, *sys.path], stdin=theirs.fileno(), start_new_session=True
+                [sys.executable, "-c", _PROGRAM, *sys.path], stdin=theirs.fileno(), process_group=0
             )
         self._recipe = recipe
 

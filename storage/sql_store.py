@@ -132,7 +132,11 @@ class SqlStore(Store):
 
     def totals(self, where: RunFilter, groupings: Sequence[Grouping]) -> list[list[Totals]]:
         self.settle()
-        return Totaller(self.statement, self.rows, where).totals(groupings)
+        return Totaller(self.statement, self.rows, where).totals(groupings, self.may_have_twins())
+
+    def may_have_twins(self) -> bool:
+        """False promises that no two runs report one call, which saves totals a third of their time."""
+        return True
 
     def tool_totals(self, where: RunFilter, limit: int) -> list[ToolTotals]:
         self.settle()

@@ -25,9 +25,9 @@ class Totaller:
     def __init__(self, statement: Callable[[], Statement], rows: Rows, where: RunFilter) -> None:
         self._statement, self._rows, self._where = statement, rows, where
 
-    def totals(self, groupings: Sequence[Grouping]) -> list[list[Totals]]:
+    def totals(self, groupings: Sequence[Grouping], may_have_twins: bool) -> list[list[Totals]]:
         sql = self._statement()
-        has_twins = bool(self._rows(sql, f"{self._twins(sql)} LIMIT 1"))
+        has_twins = may_have_twins and bool(self._rows(sql, f"{self._twins(sql)} LIMIT 1"))
         return [self._groups(grouping, has_twins) for grouping in groupings]
 
     def _groups(self, grouping: Grouping, has_twins: bool) -> list[Totals]:

@@ -49,6 +49,7 @@ class DuckDBStore(SqlStore):
         self._database = Database(folder / FILE_NAME, MIGRATIONS, memory_limit)
         self._summaries = Summaries(self._database, self._outlines, limits.max_spans_per_run // 2)
         self._writer = Writer(self._database, self._summaries, limits.max_spans_per_run, meter)
+        self._twinless_seq: int | None = 0
         self._maintenance = threading.Lock()
 
     def close(self) -> None:
@@ -70,6 +71,23 @@ class DuckDBStore(SqlStore):
 
     def settle(self) -> None:
         self._summaries.catch_up()
+
+    def may_have_twins(self) -> bool:
+        """Looks only at the calls of runs that have changed since it last found none."""
+        checked, settled = self._twinless_seq, self._summaries.settled_seq
+        if checked is None or self._summaries.table != "runs":
+            return True
+        if checked < settled:
+            calls = "SELECT unnest(twins) AS twin FROM runs"
+            if self._database.read(
+                f"""SELECT 1 FROM ({calls}) WHERE twin IN ({calls} WHERE last_seq > {checked})
+                GROUP BY twin HAVING count(*) > 1 LIMIT 1""",
+                None,
+            ):
+                self._twinless_seq = None
+            elif self._twinless_seq == checked:
+                self._twinless_seq = settled
+        return self._twinless_seq is None
 
     def origins(self, digests: set[int]) -> dict[int, Any]:
         found = super().origins(digests)
@@ -138,6 +156,7 @@ class DuckDBStore(SqlStore):
                     execute_with(cursor, text, table_of(changed, _OUTLINES))
                 delete_by_seq(cursor, "runs", "last_seq", [stored[key].last_seq for key in runs])
                 execute_with(cursor, "INSERT INTO runs SELECT * FROM incoming", summaries)
+            self._twinless_seq = None  # New rules may find twins among runs that were checked.
 
     def delete(self, keys: Collection[RunKey], *, forever: bool) -> int:
         listed = list(keys)

@@ -333,6 +333,12 @@ def test_runs_are_found_by_anyone_they_name_and_by_a_call_they_share(store):
     assert found(store, twins=(("p", shared.twin_key),)) == ["both", "twin"]
 
 
+def test_a_twin_that_comes_after_totals_were_taken_is_found(store):
+    for run in ("first", "second", "third"):
+        store.write(batch(call(run, parent=None, response="x")))
+        assert totals(store).llm_calls == 1
+
+
 def test_sessions_come_latest_first_and_leave_copies_out(filled):
     copy = Declaration("p", "a2", "d", native=False, imported=True, copy_of="a")
     filled.write(batch(span("a2", at=99, attributes={"session.id": "s1"}), copy))
