@@ -24,7 +24,7 @@ def command() -> None:
 def serve(target: Target) -> None:
     """Offer read-only tools over stdio: find runs, read one, explain a failure, compare two."""
     if find_spec("mcp") is None:
-        raise ConfigError("`spanreel mcp serve` needs the mcp package. Run: pip install 'spanreel[mcp]'")
+        raise ConfigError("`spanreel mcp serve` needs the mcp package. Run: pip install mcp")
     from spanreel.cli.mcp_serve import build_server
 
     build_server(target).run()

@@ -30,7 +30,7 @@ class ClickHouseExporter(StoreExporter):
         self._address = parse_address(config.url, context.data_dir, config.ca_file)
         engine = config.table_engine
         if not find_spec("clickhouse_connect"):
-            raise ConfigError("it needs an extra. Run: pip install 'spanreel[clickhouse]'")
+            raise ConfigError("it needs the clickhouse extra. Run: pip install clickhouse-connect")
         if self._address.folder and not find_spec("chdb"):
             raise ConfigError("a chdb: url needs the in-process engine. Run: pip install chdb-core")
         if config.ca_file and not Path(config.ca_file).is_file():

@@ -194,4 +194,4 @@ def test_only_serve_needs_the_mcp_package():
 
     assert run("wrap", "--", sys.executable, "-c", "print(input())").stdout == b"x\n"
     serve = run("serve")
-    assert (serve.returncode, serve.stdout) == (2, b"") and b"spanreel[mcp]" in serve.stderr
+    assert (serve.returncode, serve.stdout) == (2, b"") and b"pip install mcp" in serve.stderr

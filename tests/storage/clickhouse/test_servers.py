@@ -142,7 +142,7 @@ def test_a_bad_setting_is_explained_without_the_password(tmp_path, settings, mes
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr("spanreel.exporters.clickhouse.find_spec", lambda name: None)
     result = run_cli("config", "check", written(tmp_path / "c.yml", config("https://db")))
-    assert "pip install 'spanreel[clickhouse]'" in result.output
+    assert "pip install clickhouse-connect" in result.output
 
 
 def test_an_engine_in_a_folder_keeps_what_was_acknowledged_before_a_kill(spawn, tmp_path):
