@@ -17,6 +17,7 @@ from benchmarks.servers import Server
 Send = Callable[[bytes], None]
 
 _MOST_TRIES = 100
+_RETRYABLE = ("UNAVAILABLE", "RESOURCE_EXHAUSTED", "CANCELLED")
 ROUTES = {
     "http-protobuf": ("/v1/traces", "application/x-protobuf"),
     "http-json": ("/v1/traces", "application/json"),
@@ -73,7 +74,7 @@ def sender(server: Server, interface: str) -> Iterator[Send]:
                     export(body, timeout=60)
                     return
                 except grpc.RpcError as error:
-                    if error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.RESOURCE_EXHAUSTED):
+                    if error.code().name not in _RETRYABLE:
                         raise
                     time.sleep(0.2)
             raise RuntimeError(f"A request was refused {_MOST_TRIES} times.")
