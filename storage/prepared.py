@@ -41,9 +41,30 @@ class Prepared(Struct):
             {key: piece for key, piece in self.pieces.items() if key not in keys},
         )
 
+    @property
+    def seq_count(self) -> int:
+        """How many numbers its rows take up. Runs that were left out leave gaps."""
+        return max(piece.last_seq for piece in self.pieces.values()) + 1
+
     def span_ids(self, key: RunKey) -> set[str]:
         columns = (self.table[name].to_pylist() for name in ("project_id", "run_id", "type", "id"))
         return {row[3] for row in zip(*columns, strict=True) if row[:3] == (*key, SPAN)}
+
+
+class Write(Struct):
+    """A batch on its way into a group commit, and what its sender is to be told."""
+
+    prepared: Prepared
+    refusal: PartlyRefused | None = None
+
+    def refuse(self, keys: Collection[RunKey], limit: int) -> None:
+        """Leaves out the runs that would pass the limit on spans."""
+        self.refusal = PartlyRefused(
+            f"Run {min(keys)[1]} would pass the limit of {limit:,} spans (limits.max_spans_per_run). "
+            "Split the work into several runs, or raise the limit.",
+            sum(self.prepared.pieces[key].spans for key in keys),
+        )
+        self.prepared = self.prepared.without(keys)
 
 
 def prepare(batch: Batch) -> Prepared:
@@ -57,14 +78,6 @@ def prepare(batch: Batch) -> Prepared:
         run.add(seq, now_ns, record)
     pieces = {key: _piece(key, run) for key, run in runs.items()}
     return Prepared(*record_rows.to_table(batch, now_ns), pieces)
-
-
-def too_many_spans(prepared: Prepared, keys: Collection[RunKey], limit: int) -> PartlyRefused:
-    return PartlyRefused(
-        f"Run {min(keys)[1]} would pass the limit of {limit:,} spans (limits.max_spans_per_run). "
-        "Split the work into several runs, or raise the limit.",
-        sum(prepared.pieces[key].spans for key in keys),
-    )
 
 
 def _piece(key: RunKey, run: RunRecords) -> Piece:

@@ -2,26 +2,18 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from spanreel.model.batch import RunKey
 from spanreel.model.component import Meter
-from spanreel.model.errors import PartlyRefused
 from spanreel.storage.clickhouse.database import Database
 from spanreel.storage.clickhouse.dialect import ClickHouseStatement
 from spanreel.storage.clickhouse.summaries import Summaries
 from spanreel.storage.group_commit import GroupCommit
-from spanreel.storage.prepared import Prepared, too_many_spans
+from spanreel.storage.prepared import Prepared, Write
 from spanreel.storage.record_rows import SPAN, digest, key_digest
-
-
-@dataclass
-class _Write:
-    prepared: Prepared
-    refusal: PartlyRefused | None = None
 
 
 class Writer:
@@ -37,12 +29,12 @@ class Writer:
 
     def commit(self, prepared: Prepared) -> None:
         self._summaries.hold_back()
-        write = _Write(prepared)
+        write = Write(prepared)
         self.commits.submit(write)
         if write.refusal:
             raise write.refusal
 
-    def _commit(self, group: list[_Write]) -> None:
+    def _commit(self, group: list[Write]) -> None:
         started = time.perf_counter()
         keys = {key for write in group for key in write.prepared.pieces}
         erased, most_spans = self._look_up(keys)
@@ -83,7 +75,7 @@ class Writer:
         erased = {key for key in keys if key_hashes[key] in buried}
         return erased, {key: stored[run_hashes[key]] for key in keys}
 
-    def _enforce_limit(self, write: _Write, keys: set[RunKey]) -> None:
+    def _enforce_limit(self, write: Write, keys: set[RunKey]) -> None:
         sql, over = self._sql, set()
         for key in keys:
             if ids := list(write.prepared.span_ids(key)):
@@ -94,8 +86,7 @@ class Writer:
                 if others + len(ids) > self._max_spans:
                     over.add(key)
         if over:
-            write.refusal = too_many_spans(write.prepared, over, self._max_spans)
-            write.prepared = write.prepared.without(over)
+            write.refuse(over, self._max_spans)
 
     def _append(self, group: list[Prepared]) -> None:
         placed, tables = [], []
@@ -104,7 +95,7 @@ class Writer:
                 base, table = self._next_seq, prepared.table
                 placed.append((prepared, base))
                 tables.append(table.set_column(0, "seq", pc.add(table["seq"], base)))
-                self._next_seq += max(piece.last_seq for piece in prepared.pieces.values()) + 1
+                self._next_seq += prepared.seq_count
         if tables:
             origins = {k: v for prepared in group for k, v in prepared.origins.items()}
             rows = with_origins(pa.concat_tables(tables).combine_chunks(), origins)

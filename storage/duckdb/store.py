@@ -20,7 +20,7 @@ from spanreel.storage import run_rows
 from spanreel.storage.dialect import Statement
 from spanreel.storage.duckdb import user_sql
 from spanreel.storage.duckdb.database import Database
-from spanreel.storage.duckdb.dialect import DuckDBStatement, execute_with
+from spanreel.storage.duckdb.dialect import DuckDBStatement, execute_with, insert
 from spanreel.storage.duckdb.rewrite import Rewrite
 from spanreel.storage.duckdb.schema import MIGRATIONS
 from spanreel.storage.duckdb.summaries import Summaries, delete_by_seq
@@ -155,7 +155,7 @@ class DuckDBStore(SqlStore):
                             AND records.seq BETWEEN {min(changed)[0]} AND {max(changed)[0]}"""
                     execute_with(cursor, text, table_of(changed, _OUTLINES))
                 delete_by_seq(cursor, "runs", "last_seq", [stored[key].last_seq for key in runs])
-                execute_with(cursor, "INSERT INTO runs SELECT * FROM incoming", summaries)
+                insert(cursor, "runs", summaries)
             self._twinless_seq = None  # New rules may find twins among runs that were checked.
 
     def delete(self, keys: Collection[RunKey], *, forever: bool) -> int:

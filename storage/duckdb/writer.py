@@ -1,31 +1,23 @@
 """Appends batches to `records`, in groups, and refuses what must not be stored."""
 
 import time
-from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from spanreel.model.batch import RunKey
 from spanreel.model.component import Meter
-from spanreel.model.errors import PartlyRefused
 from spanreel.storage import record_rows
 from spanreel.storage.duckdb.database import Database
 from spanreel.storage.duckdb.dialect import DuckDBStatement, execute_with, insert
 from spanreel.storage.duckdb.room import Room
 from spanreel.storage.duckdb.summaries import Summaries
 from spanreel.storage.group_commit import GroupCommit
-from spanreel.storage.prepared import Prepared, too_many_spans
+from spanreel.storage.prepared import Prepared, Write
 from spanreel.storage.record_rows import SPAN, digest, key_digest
 
 _ORIGINS = pa.schema([("origin", pa.int64()), ("encoded", pa.string())])
 _MOST_KNOWN_ORIGINS = 100_000
-
-
-@dataclass
-class _Write:
-    prepared: Prepared
-    refusal: PartlyRefused | None = None
 
 
 class Writer:
@@ -43,12 +35,12 @@ class Writer:
 
     def commit(self, prepared: Prepared) -> None:
         self._summaries.hold_back()
-        write = _Write(prepared)
+        write = Write(prepared)
         self.commits.submit(write)
         if write.refusal:
             raise write.refusal
 
-    def _commit(self, group: list[_Write]) -> None:
+    def _commit(self, group: list[Write]) -> None:
         started = time.perf_counter()
         incoming: dict[RunKey, int] = {}
         for write in group:
@@ -67,7 +59,7 @@ class Writer:
             self._append([write.prepared for write in group])
         self._meter.observe("commit", time.perf_counter() - started)
 
-    def _enforce_limit(self, write: _Write, keys: set[RunKey]) -> None:
+    def _enforce_limit(self, write: Write, keys: set[RunKey]) -> None:
         over = set()
         for key in keys:
             ids = list(write.prepared.span_ids(key))
@@ -81,8 +73,7 @@ class Writer:
             if ids and others + len(ids) > self._max_spans:
                 over.add(key)
         if over:
-            write.refusal = too_many_spans(write.prepared, over, self._max_spans)
-            write.prepared = write.prepared.without(over)
+            write.refuse(over, self._max_spans)
 
     def _append(self, group: list[Prepared]) -> None:
         group = [prepared for prepared in group if prepared.pieces]
@@ -93,7 +84,7 @@ class Writer:
         for prepared in group:
             tables.append(prepared.table.set_column(0, "seq", pc.add(prepared.table["seq"], base)))
             bases.append(base)
-            base += max(piece.last_seq for piece in prepared.pieces.values()) + 1
+            base += prepared.seq_count
         records = pa.concat_tables(tables)
         self.room.make(records)
         committed = False
