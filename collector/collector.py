@@ -38,20 +38,18 @@ class Collector:
         self.config, self.access = config, access
         self.admission = Admission(config.limits.max_inflight_bytes)
         self.gate = Gate()
-        self._workers: dict[Pipeline, Workers] = {}
         self._unused: list[str] = []
         shared: dict[str, Any] = {"limits": config.limits, "conventions": config.conventions, "meter": meter}
         context = Context(data_dir=data_dir, **shared)
         self.processors: dict[str, Processor] = self._build("processors", lambda id: replace(context, id=id))
         self.exporters: dict[str, Exporter] = self._build("exporters", lambda id: replace(context, id=id))
         self.pipelines = {name: self._pipeline(name) for name in config.service.pipelines}
+        self.workers = {p: Workers(p, context, config.service.workers) for p in self.pipelines.values()}
         shared |= {"admission": self.admission, "access": access, "tls": config.tls, "host": host}
 
         def receiver_context(id: str) -> ReceiverContext:
-            consumer, workers = self._fan_out(id), None
-            if consumer.only:
-                made = Workers(consumer.only, context, config.service.workers)
-                workers = self._workers.setdefault(consumer.only, made)
+            consumer = self._fan_out(id)
+            workers = self.workers[consumer.only] if consumer.only else None
             return ReceiverContext(data_dir=data_dir, id=id, consumer=consumer, workers=workers, **shared)
 
         self.receivers: dict[str, Receiver] = self._build("receivers", receiver_context)
@@ -131,12 +129,12 @@ class Collector:
 
     def start_pipelines(self, stack: ExitStack) -> None:
         _start(stack, [*self.exporters.values(), *self.processors.values()])
+        for workers in self.workers.values():
+            stack.callback(workers.close)
 
     def start_receivers(self, stack: ExitStack) -> None:
         for exporter in self.exporters.values():
             exporter.serve()
-        for workers in self._workers.values():
-            stack.callback(workers.close)
         _start(stack, self.receivers.values())
 
 

@@ -1,12 +1,13 @@
 """A process that does the CPU's share of a pipeline: from a request's bytes to what its exporters deliver."""
 
+import gc
 import os
 import pickle
 import socket
 import sys
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from spanreel.collector.gate import Gate
 from spanreel.collector.heap import tune_allocator, tune_collector
@@ -14,6 +15,10 @@ from spanreel.collector.pipeline import Pipeline
 from spanreel.model.batch import Batch, RunKey
 from spanreel.model.component import Context, Meter, Processor
 from spanreel.model.conventions.reader import FactReader
+
+T = TypeVar("T")
+
+Counts = list[tuple[str, float, dict[str, str]]]
 
 Decode = Callable[[bytes], tuple[Batch, int, str]]
 """Gives the batch, how many records were rejected, and why."""
@@ -29,9 +34,25 @@ class Recipe(NamedTuple):
     encoders: list[Callable[[Batch], Any]]
 
 
-class Job(NamedTuple):
-    decode: Decode
-    projects_without_content: Collection[str]
+class Bench(NamedTuple):
+    """What a task may use of a pipeline, in whichever process it runs."""
+
+    process: Callable[[Batch], Batch]
+    encoders: list[Callable[[Batch], Any]]
+
+    def encode(self, batch: Batch) -> list[Any]:
+        """One result for each exporter, or none for an empty batch."""
+        return [encode(batch) for encode in self.encoders] if batch else []
+
+
+Task = Callable[[Bench], T]
+"""It and its result must be picklable."""
+
+
+class Done(NamedTuple, Generic[T]):
+    result: T
+    counts: Counts
+    """What the processors counted meanwhile."""
 
 
 class Outcome(NamedTuple):
@@ -42,16 +63,28 @@ class Outcome(NamedTuple):
     """As the sender named them."""
     run_keys: set[RunKey]
     encoded: list[Any]
-    """One for each exporter, or none if nothing is left of the batch."""
-    counts: list[tuple[str, float, dict[str, str]]]
+    counts: Counts
 
 
 class _Tally(Meter):
     def __init__(self) -> None:
-        self.counts: list[tuple[str, float, dict[str, str]]] = []
+        self.counts: Counts = []
 
     def count(self, name: str, amount: float = 1, **labels: str) -> None:
         self.counts.append((name, amount, labels))
+
+
+def gated(batch: Batch, projects_without_content: Collection[str]) -> Batch:
+    gate = Gate()
+    gate.projects_without_content = lambda: projects_without_content
+    return gate(batch)
+
+
+def ingest(decode: Decode, body: bytes, projects_without_content: Collection[str], bench: Bench) -> Outcome:
+    batch, rejected, message = decode(body)
+    spans, projects = len(batch.spans), frozenset({record.project_id for record in batch})
+    batch = gated(bench.process(batch), projects_without_content)
+    return Outcome(spans, rejected, message, projects, batch.run_keys(), bench.encode(batch), [])
 
 
 def send(channel: socket.socket, data: bytes) -> None:
@@ -75,29 +108,26 @@ def _exactly(channel: socket.socket, size: int) -> bytes:
 
 def _serve(channel: socket.socket) -> None:
     recipe: Recipe = pickle.loads(receive(channel))
-    tally, gate = _Tally(), Gate()
+    tally = _Tally()
     processors = [make(replace(recipe.context, meter=tally)) for make in recipe.processors]
     for processor in processors:
         processor.start()
-    pipeline = Pipeline(processors, FactReader(recipe.context.conventions), gate, ())
+    pipeline = Pipeline(processors, FactReader(recipe.context.conventions), Gate(), ())
+    bench = Bench(pipeline.process, recipe.encoders)
 
-    def work(job: Job, body: bytes) -> Outcome:
+    def answer(task: bytes) -> bytes:
         tally.counts = []
-        gate.projects_without_content = lambda: job.projects_without_content
-        batch, rejected, message = job.decode(body)
-        spans, projects = len(batch.spans), frozenset({record.project_id for record in batch})
-        batch = gate(pipeline.process(batch))
-        encoded = [encode(batch) for encode in recipe.encoders] if batch else []
-        return Outcome(spans, rejected, message, projects, batch.run_keys(), encoded, tally.counts)
-
-    tune_collector()
-    while True:
-        job, body = pickle.loads(receive(channel)), receive(channel)
         try:
-            outcome = work(job, body)
+            done = Done(pickle.loads(task)(bench), tally.counts)
         except Exception:
-            outcome = None  # The server does this one again by itself, and answers or logs as it always does.
-        send(channel, pickle.dumps(outcome, pickle.HIGHEST_PROTOCOL))
+            done = None  # The server does this one again by itself, and answers or logs as it always does.
+        return pickle.dumps(done, pickle.HIGHEST_PROTOCOL)
+
+    send(channel, answer(receive(channel)))
+    tune_collector()
+    gc.enable()
+    while True:
+        send(channel, answer(receive(channel)))
 
 
 def main() -> None:

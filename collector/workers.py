@@ -12,13 +12,32 @@ import subprocess
 import sys
 import threading
 import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from typing import Any, TypeVar
 
 from spanreel.collector.pipeline import Pipeline, try_all
-from spanreel.collector.worker import Decode, Job, Outcome, Recipe, receive, send
+from spanreel.collector.worker import (
+    Bench,
+    Counts,
+    Decode,
+    Done,
+    Outcome,
+    Recipe,
+    Task,
+    ingest,
+    receive,
+    send,
+)
+from spanreel.model.batch import Batch
 from spanreel.model.component import Context, Meter, TwoStepExporter
 from spanreel.model.settings import MIB
+
+K = TypeVar("K")
+T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +50,12 @@ _BUSY_BYTES = 4 * MIB
 _IDLE_SECONDS = 60
 _WAIT_SECONDS = 2
 _MOST_BY_DEFAULT = 4
-_PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from spanreel.collector.worker import main; main()"
+_PROGRAM = (
+    # Starting makes many objects and no garbage. The worker turns collection on again after its first task.
+    "import gc, sys; gc.disable(); sys.path[:] = sys.argv[1:]; "
+    "from spanreel.collector.worker import main; main()"
+)
+_NOTHING = pickle.dumps(bool)
 
 
 class _Worker:
@@ -44,14 +68,13 @@ class _Worker:
             )
         self._recipe = recipe
 
-    def run(self, job: bytes, body: bytes) -> Outcome | None:
+    def run(self, task: bytes) -> Done[Any] | None:
         if self._recipe:
             send(self._channel, self._recipe)
             self._recipe = b""
-        send(self._channel, job)
-        send(self._channel, body)
-        outcome: Outcome | None = pickle.loads(receive(self._channel))
-        return outcome
+        send(self._channel, task)
+        done: Done[Any] | None = pickle.loads(receive(self._channel))
+        return done
 
     def close(self) -> None:
         self._channel.close()
@@ -81,74 +104,130 @@ class Workers:
         if None in replicas or len(exporters) < len(self._pipeline.exporters):
             return None
         context = replace(self._context, meter=Meter())
-        return Recipe(context, list(filter(None, replicas)), [exporter.encoder() for exporter in exporters])
+        return Recipe(context, list(filter(None, replicas)), self.bench().encoders)
+
+    def bench(self) -> Bench:
+        """For doing a task in this process."""
+        exporters = self._pipeline.exporters
+        encoders = [e.encoder() if isinstance(e, TwoStepExporter) else _as_it_is for e in exporters]
+        return Bench(self._pipeline.process, encoders)
 
     def prepare(self, decode: Decode, body: bytes) -> Outcome | None:
         """Has a worker decode and process a request. None leaves that to the caller."""
         if not self._most or not _SMALLEST_BYTES <= len(body) <= _LARGEST_BYTES:
             return None
         gate = self._pipeline.gate
-        job = pickle.dumps(Job(decode, gate.projects_without_content()))
-        worker = self._take(job, body)
-        outcome = worker and self._run(worker, job, body)
-        return None if not outcome or (gate.erased and gate.erased(outcome.run_keys)) else outcome
+        task = partial(ingest, decode, body, gate.projects_without_content())
+        done = self._try(task, len(body), rehearse=True)
+        if not done or (gate.erased and gate.erased(done.result.run_keys)):
+            return None
+        return done.result._replace(counts=done.counts)
 
     def deliver(self, outcome: Outcome) -> None:
-        for name, amount, labels in outcome.counts:
-            self._context.meter.count(name, amount, **labels)
-        exporters = [e for e in self._pipeline.exporters if isinstance(e, TwoStepExporter)]
-        try_all(partial(e.deliver, encoded) for e, encoded in zip(exporters, outcome.encoded, strict=False))
+        self.count(outcome.counts)
+        self.export(outcome.encoded)
 
-    def _take(self, job: bytes, body: bytes) -> _Worker | None:
+    def count(self, counts: Counts) -> None:
+        for name, amount, labels in counts:
+            self._context.meter.count(name, amount, **labels)
+
+    def export(self, encoded: list[Any]) -> None:
+        """Takes what a bench has encoded."""
+        steps = [e.deliver if isinstance(e, TwoStepExporter) else e.export for e in self._pipeline.exporters]
+        try_all(partial(step, each) for step, each in zip(steps, encoded, strict=False))
+
+    def ahead(
+        self, items: Iterable[K], task_of: Callable[[K], Task[T] | None], size_of: Callable[[K], int]
+    ) -> Iterator[tuple[K, Done[T] | None]]:
+        """Gives the items in order, while workers do the next few. None leaves a task to the caller.
+
+        An error in getting an item is raised only after the items before it have been given.
+        """
+        waiting: deque[tuple[K, Future[Done[T] | None] | None]] = deque()
+
+        def results(keeping: int) -> Iterator[tuple[K, Done[T] | None]]:
+            while waiting and (len(waiting) > keeping or not waiting[0][1]):
+                item, future = waiting.popleft()
+                yield item, future.result() if future else None
+
+        threads = ThreadPoolExecutor(self._most or 1, "worker")
+        try:
+            for item in items:
+                size = size_of(item)
+                task = task_of(item) if self._most and size >= _SMALLEST_BYTES else None
+                waiting.append((item, threads.submit(self._try, task, size) if task else None))
+                yield from results(2 * self._ready)
+        except Exception:
+            yield from results(0)
+            raise
+        else:
+            yield from results(0)
+        finally:
+            threads.shutdown(cancel_futures=True)
+
+    def _try(self, task: Task[T], size: int, rehearse: bool = False) -> Done[T] | None:
+        worker = self._take(size, task if rehearse else None)
+        if worker is None:
+            return None
+        try:
+            return worker.run(pickle.dumps(task, pickle.HIGHEST_PROTOCOL))
+        except OSError:
+            log.warning("An ingest worker ended unexpectedly. Ingest goes on without it.")
+            worker.close()
+            worker = None
+            return None
+        finally:
+            with self._change:
+                if worker:
+                    self._idle.append(worker)
+                else:
+                    self._ready -= 1
+                self._change.notify_all()
+
+    def _take(self, size: int, rehearsal: Task[Any] | None) -> _Worker | None:
         with self._change:
             self._last_used = now = time.monotonic()
             if now - self._window_start > 1:
                 self._window_start, self._window_bytes = now, 0
-            self._window_bytes += len(body)
+            self._window_bytes += size
             if self._window_bytes > _BUSY_BYTES and not self._manager and not self._closed:
-                self._manager = threading.Thread(target=self._manage, args=(job, body), daemon=True)
+                first = pickle.dumps(rehearsal) if rehearsal else _NOTHING
+                self._manager = threading.Thread(target=self._manage, args=(first,), daemon=True)
                 self._manager.start()
             self._change.wait_for(lambda: self._idle or not self._ready, _WAIT_SECONDS)
             return self._idle.pop() if self._idle else None
 
-    def _run(self, worker: _Worker, job: bytes, body: bytes) -> Outcome | None:
+    def _start(self, recipe: bytes, first_task: bytes) -> None:
+        worker = None
         try:
-            outcome = worker.run(job, body)
-        except OSError:
-            log.warning("An ingest worker ended unexpectedly. Ingest goes on without it.")
-            worker.close()
-            with self._change:
-                self._ready -= 1
-                self._change.notify_all()
-            return None
+            worker = _Worker(recipe)
+            worker.run(first_task)
+        except OSError as error:
+            log.warning("An ingest worker could not start (%s). Ingest goes on without it.", error)
+            if worker:
+                worker.close()
+            return
         with self._change:
             self._idle.append(worker)
+            self._ready += 1
             self._change.notify_all()
-        return outcome
 
-    def _manage(self, job: bytes, body: bytes) -> None:
+    def _manage(self, first_task: bytes) -> None:
         """One life of the workers. Each rehearses a real request, so that no sender waits for its start."""
         recipe = self._recipe()
         if recipe is None:
             self._most = 0
             return
-        try:
-            for _ in range(self._most):
-                if self._closed:
-                    break
-                worker = _Worker(pickle.dumps(recipe))
-                try:
-                    worker.run(job, body)
-                except OSError:
-                    worker.close()
-                    raise
-                with self._change:
-                    self._idle.append(worker)
-                    self._ready += 1
-                    self._change.notify_all()
-        except OSError as error:
-            log.warning("An ingest worker could not start (%s). Ingest goes on without it.", error)
-        del job, body
+        start = partial(self._start, pickle.dumps(recipe), first_task)
+        starts = [threading.Thread(target=start, daemon=True) for _ in range(self._most)]
+        # Senders need a core meanwhile, whereas a long job wants every worker as soon as can be.
+        for thread in starts:
+            if not self._closed:
+                thread.start()
+                thread.join(0 if first_task is _NOTHING else None)
+        for thread in filter(threading.Thread.is_alive, starts):
+            thread.join()
+        del first_task, start, starts
         with self._change:
             while not self._closed and time.monotonic() - self._last_used < _IDLE_SECONDS:
                 self._change.wait_for(lambda: self._closed, _IDLE_SECONDS / 4)
@@ -166,3 +245,7 @@ class Workers:
             self._change.notify_all()
         if manager:
             manager.join(1)
+
+
+def _as_it_is(batch: Batch) -> Batch:
+    return batch

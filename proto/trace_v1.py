@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 from msgspec import structs
@@ -112,38 +113,55 @@ def decode_bundle(document: object, *, project_id: str | None, now_ns: int) -> B
     return run.finish()
 
 
+def run_numbering() -> Callable[[Any], int]:
+    """Makes a function that takes the parsed lines of a JSONL export in turn, and tells each one's run.
+
+    A run's lines must be together, with its `run` line anywhere among them.
+    """
+    number, has_run, run_id = 0, False, None
+
+    def number_of(line: Any) -> int:
+        nonlocal number, has_run, run_id
+        fields = line if isinstance(line, dict) else {}
+        is_run = fields.get("record_type") == "run"
+        if has_run and (is_run or fields.get("trace_id") not in (None, run_id)):
+            number, has_run = number + 1, False
+        if is_run:
+            has_run, run_id = True, fields.get("id") or fields.get("trace_id")
+        return number
+
+    return number_of
+
+
 def decode_lines(
     lines: Iterable[tuple[int, object]], *, project_id: str | None, now_ns: int
 ) -> Iterator[Batch]:
     """The runs of a JSONL export, given each line's number and parsed value.
 
-    Each batch is one whole run, as from `decode_bundle`, and only one run is held at a time. A run's lines
-    must be together, with its `run` line anywhere among them. Errors start with the line's number.
+    Each batch is one whole run, as from `decode_bundle`, and only one run is held at a time. Errors start
+    with the line's number.
     """
-    run: _ExportedRun | None = None
-    early: list[tuple[int, dict[str, Any]]] = []
-    for number, line in lines:
-        if not isinstance(line, dict) or line.get("record_type") not in _LINE_TYPES:
-            kinds = ", ".join(_LINE_TYPES)
-            raise BadInput(f"Line {number}: expected an object whose `record_type` is one of {kinds}.")
-        if line["record_type"] != "run":
-            if run and not early and run.owns(line):
-                run.add_line(number, line)
+    number_of = run_numbering()
+    for _, group in groupby(lines, lambda line: number_of(line[1])):
+        run: _ExportedRun | None = None
+        waiting: list[tuple[int, dict[str, Any]]] = []
+        for number, line in group:
+            if not isinstance(line, dict) or line.get("record_type") not in _LINE_TYPES:
+                kinds = ", ".join(_LINE_TYPES)
+                raise BadInput(f"Line {number}: expected an object whose `record_type` is one of {kinds}.")
+            if line["record_type"] == "run":
+                try:
+                    run = _ExportedRun(checked(line, WireExportedRun, "run"), project_id, now_ns)
+                except BadInput as error:
+                    raise _on_line(number, error) from None
             else:
-                early.append((number, line))
-            continue
-        with _on_line(number):
-            following = _ExportedRun(checked(line, WireExportedRun, "run"), project_id, now_ns)
-        for early_number, early_line in early:
-            if not following.owns(early_line):
-                raise _without_run(early_number)
-            following.add_line(early_number, early_line)
-        if run:
-            yield run.finish()
-        run, early = following, []
-    if early:
-        raise _without_run(early[0][0])
-    if run:
+                waiting.append((number, line))
+            if run:
+                for each_line in waiting:
+                    run.add_line(*each_line)
+                waiting.clear()
+        if run is None:
+            raise _without_run(waiting[0][0])
         yield run.finish()
 
 
@@ -166,14 +184,15 @@ class _ExportedRun(RunRecords):
         if run.pinned:
             self.batch.pins.append(Pin(self.project_id, run_id, True))
 
-    def owns(self, line: dict[str, Any]) -> bool:
-        return line.get("trace_id") in (None, self.run_id)
-
     def add_line(self, number: int, line: dict[str, Any]) -> None:
+        if line.get("trace_id") not in (None, self.run_id):
+            raise _without_run(number)
         record_type = line["record_type"]
         shape, add = _RECORD_TYPES[record_type]
-        with _on_line(number):
+        try:
             add(self, checked(line, shape, record_type), self._lines[record_type])
+        except BadInput as error:
+            raise _on_line(number, error) from None
         self._lines[record_type] += 1
 
     def add_event(self, wire: WireEvent, position: int) -> None:
@@ -286,9 +305,5 @@ def _located(path: str) -> Iterator[None]:
         raise error.within(path) from None
 
 
-@contextmanager
-def _on_line(number: int) -> Iterator[None]:
-    try:
-        yield
-    except BadInput as error:
-        raise BadInput(f"Line {number}: {error}") from None
+def _on_line(number: int, error: BadInput) -> BadInput:
+    return BadInput(f"Line {number}: {error}")

@@ -3,8 +3,9 @@
 import re
 import secrets
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from spanreel.model.batch import Batch, RunKey
@@ -41,6 +42,26 @@ def claimed(store: Store, keys: Collection[RunKey]) -> Iterator[set[RunKey]]:
             claims -= mine
 
 
+class Renaming(NamedTuple):
+    """The new ids that one batch needs."""
+
+    runs: dict[RunKey, str]
+    links: dict[RunKey, str]
+    """By the project of the span, and the run that its link names."""
+
+    def apply(self, batch: Batch) -> None:
+        """Ids within a run stay, since they need be unique only there."""
+        runs, links = self
+        for declaration in batch.declarations:
+            if (declaration.project_id, declaration.run_id) in runs:
+                declaration.copy_of = declaration.run_id
+        for record in batch if runs else ():
+            record.run_id = runs.get((record.project_id, record.run_id), record.run_id)
+        for span in batch.spans if links else ():
+            for link in span.links:
+                link.run_id = links.get((span.project_id, link.run_id), link.run_id)
+
+
 class Remapping:
     def __init__(self, keys: Collection[RunKey], taken: Collection[RunKey]) -> None:
         """`keys` are all the runs of the file."""
@@ -51,19 +72,12 @@ class Remapping:
     def key_of(self, key: RunKey) -> RunKey:
         return key[0], self.new_ids.get(key, key[1])
 
-    def apply(self, batch: Batch) -> None:
-        """Ids within a run stay, since they need be unique only there."""
-        if not (new_ids := self.new_ids):
-            return
-        for declaration in batch.declarations:
-            if (declaration.project_id, declaration.run_id) in new_ids:
-                declaration.copy_of = declaration.run_id
-        for record in batch:
-            record.run_id = new_ids.get((record.project_id, record.run_id), record.run_id)
-        for span in batch.spans:
-            for link in span.links:
-                # A link names no project. It means a run of its own project, if the file has one.
-                if (key := (span.project_id, link.run_id)) in self._keys:
-                    link.run_id = new_ids.get(key, link.run_id)
-                else:
-                    link.run_id = self._in_any_project.get(link.run_id, link.run_id)
+    def renaming(self, keys: Iterable[RunKey], links: Iterable[RunKey]) -> Renaming:
+        return Renaming(
+            {key: self.new_ids[key] for key in keys if key in self.new_ids},
+            {link: new_id for link in links if (new_id := self._target(link))},
+        )
+
+    def _target(self, link: RunKey) -> str | None:
+        """A link names no project. It means a run of its own project, if the file has one."""
+        return self.new_ids.get(link) if link in self._keys else self._in_any_project.get(link[1])

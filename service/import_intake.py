@@ -1,141 +1,177 @@
 """Takes what an import reads through the checks and the processors, and into its spool."""
 
-from collections import Counter
-from dataclasses import dataclass
+import time
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import groupby
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
+from spanreel.collector.worker import Task
 from spanreel.model.access import Caller
-from spanreel.model.batch import DEFAULT_PROJECT, Batch, RunKey
-from spanreel.model.errors import Forbidden, LimitExceeded
-from spanreel.proto.trace_files import Part, Skipped
+from spanreel.model.batch import Batch, RunKey
+from spanreel.model.errors import BadInput, LimitExceeded
+from spanreel.proto.trace_documents import Document, Part, Skipped
 from spanreel.service.backend import Backend
-from spanreel.service.import_ids import fresh_id
-from spanreel.service.import_spool import Spool, extend
+from spanreel.service.import_spool import Spool, unpack
+from spanreel.service.import_tasks import (
+    Admitted,
+    Findings,
+    Known,
+    Ready,
+    RunTally,
+    Terms,
+    admit,
+    admit_documents,
+    make_ready,
+)
 from spanreel.service.ingest import default_project
 
-_BATCH_RECORDS = 2048
-_BATCH_BYTES = 4 * 2**20
-_SLICE_RECORDS = 4096
-"""A run that is read whole may be far larger than a batch should be."""
+T = TypeVar("T")
+
+_PIECE_BYTES = 4 * 2**20
+_LARGEST_PIECES = 2
+"""A document of more pieces than this is decoded here, and only its records are shared out."""
+_SLICE_RECORDS = 2048
+_NOTHING_KNOWN = Known()
 
 
-@dataclass(slots=True)
-class RunTally:
-    spans: int = 0
-    events: int = 0
-    has_trace: bool = False
-    """False while only log records name it."""
-    declared: bool = False
-    copy_of: str | None = None
+class _Piece(NamedTuple):
+    content: list[Document] | Admitted
+    size: int
+    place: str
+    """Of its last document."""
 
 
 class Intake:
     """Nothing reaches the spool before the processors and the content policy have had their say."""
 
-    def __init__(self, backend: Backend, caller: Caller, spool: Spool, skipped: Skipped) -> None:
-        self._backend, self._caller, self._skipped = backend, caller, skipped
-        self._store, self._pipeline = backend.store, backend.collector.store_pipeline()
-        self._spool = spool
-        self._pending = {True: Batch(), False: Batch()}
-        """By whether they are log records."""
-        self._pending_bytes = 0
-        self._place = ""
+    def __init__(self, backend: Backend, caller: Caller, project_id: str | None, spool: Spool) -> None:
+        self._backend, self._spool = backend, spool
+        self._workers = backend.collector.workers[backend.collector.store_pipeline()]
+        limits = backend.config.limits
+        self.terms = Terms(caller, project_id, default_project(caller), limits, time.time_ns())
         self._exported: set[RunKey] = set()
+        self._known = Known(self._exported, backend.store.erased)
         self._erased: set[RunKey] = set()
+        self._first_entry: dict[RunKey, int] = {}
         self._span_ids: dict[RunKey, set[str]] = {}
+        self.skipped = Skipped()
+        self.has_traces = False
         self.runs: dict[RunKey, RunTally] = {}
         self.repeats: set[str] = set()
         """The ids given to runs that the file holds more than once."""
 
-    def add(self, part: Part) -> None:
-        batch, self._place = part.batch, part.place
-        self._authorize(batch)
-        if part.kind == "run":
-            self._tell_apart(batch)
-        pending = self._pending[part.kind == "logs"]
-        extend(pending, batch)
-        self._pending_bytes += part.size
-        if len(pending) >= _BATCH_RECORDS or self._pending_bytes >= _BATCH_BYTES:
-            self.flush()
+    def add_documents(self, documents: Iterable[Document]) -> None:
+        for are_large, group in groupby(_pieces(documents), _is_large):
+            self._keep(self._slices_of(group) if are_large else group)  # noqa: B031
 
-    def flush(self) -> None:
-        pending, self._pending, self._pending_bytes = self._pending, {True: Batch(), False: Batch()}, 0
-        for are_logs, batch in pending.items():
-            longest = max(len(batch.spans), len(batch.events), bool(batch))
-            for start in range(0, longest, _SLICE_RECORDS):
-                self._keep(_slice(batch, start, start + _SLICE_RECORDS), are_logs)
+    def add_part(self, part: Part) -> None:
+        admitted = Admitted()
+        admit(part, admitted, self.terms, self._known)
+        self._keep(self._slices(admitted, 0, part.place))
 
-    def _authorize(self, batch: Batch) -> None:
-        projects = {record.project_id for record in batch} if self._caller.projects is not None else set()
-        default = default_project(self._caller)
-        if DEFAULT_PROJECT in projects and default != DEFAULT_PROJECT:
-            projects.remove(DEFAULT_PROJECT)
-            for record in batch:
-                if record.project_id == DEFAULT_PROJECT:
-                    record.project_id = default
-        try:
-            for project_id in projects:
-                self._caller.require("traces:write", project_id)
-        except Forbidden as error:
-            raise Forbidden(f"{self._place}: {error}") from None
+    def _slices_of(self, large: Iterable[_Piece]) -> Iterator[_Piece]:
+        for piece in large:
+            assert isinstance(piece.content, list)
+            admitted = admit_documents(piece.content, self.terms, self._known)
+            piece.content.clear()
+            yield from self._slices(admitted, piece.size, piece.place)
 
-    def _tell_apart(self, run: Batch) -> None:
-        """Two exports with one id may differ, and neither may overwrite the other."""
-        first = run.declarations[0]
-        key = first.project_id, first.run_id
-        if key in self._exported:
-            self.repeats.add(run_id := fresh_id(key[1]))
-            for record in run:
-                record.run_id = run_id
-            for declaration in run.declarations:
-                declaration.copy_of = key[1]
-        self._exported.add(key)
+    def _slices(self, whole: Admitted, size: int, place: str) -> Iterator[_Piece]:
+        """A run that is read whole may be far larger than a batch should be."""
+        self._note(whole.findings)
+        records = len(whole.traces) + len(whole.logs)
+        count = 1 + max(size // _PIECE_BYTES, records // _SLICE_RECORDS)
+        for number in range(count):
+            content = Admitted(_slice(whole.traces, number, count), _slice(whole.logs, number, count))
+            yield _Piece(content, size // count, place)
 
-    def _keep(self, batch: Batch, are_logs: bool) -> None:
-        batch = self._pipeline.process(batch)
-        if erased := self._store.erased(batch.run_keys()):
-            batch = batch.without(erased)
-            self._skipped.erased_runs += len(erased - self._erased)
-            self._erased |= erased
-        batch = self._backend.collector.gate(batch)
-        self._spool.add(batch)
-        self._count(batch, are_logs)
+    def _task(self, piece: _Piece, known: Known = _NOTHING_KNOWN) -> Task[Ready]:
+        without_content = self._backend.collector.gate.projects_without_content()
+        return partial(make_ready, piece.content, self.terms, known, without_content)
 
-    def _count(self, batch: Batch, are_logs: bool) -> None:
-        runs = self.runs
-        for key in dict.fromkeys([(record.project_id, record.run_id) for record in batch]):
-            run = runs.get(key) or runs.setdefault(key, RunTally())
-            run.has_trace |= not are_logs
-        for declaration in batch.declarations:
-            run = runs[declaration.project_id, declaration.run_id]
-            run.declared, run.copy_of = True, declaration.copy_of or run.copy_of
-        for loose in batch.events:
-            runs[loose.project_id, loose.run_id].events += 1
-        for span in batch.spans:
-            if span.events:
-                runs[span.project_id, span.run_id].events += len(span.events)
-        for key, count in Counter([(span.project_id, span.run_id) for span in batch.spans]).items():
-            runs[key].spans += count
-            if runs[key].spans > self._backend.config.limits.max_spans_per_run:
-                runs[key].spans = self._distinct_spans(key, batch)
+    def _keep(self, pieces: Iterable[_Piece]) -> None:
+        for piece, done in self._workers.ahead(pieces, self._task, lambda piece: piece.size):
+            if done and self._holds(done.result):
+                self._workers.count(done.counts)
+                ready = done.result
+            else:
+                ready = self._task(piece, self._known)(self._workers.bench())
+            self._note(ready.findings)
+            self.skipped.erased_runs += len(ready.erased - self._erased)
+            self._erased |= ready.erased
+            if ready.runs:
+                self._spool.add(ready.contents, ready.encoded, ready.packed)
+                self._count(ready.runs, piece.place)
 
-    def _distinct_spans(self, key: RunKey, latest: Batch) -> int:
+    def _holds(self, ready: Ready) -> bool:
+        """Whether a worker did right without what is known only here."""
+        is_first = self._exported.isdisjoint(ready.findings.exported)
+        return is_first and not self._backend.store.erased(ready.runs)
+
+    def _note(self, findings: Findings) -> None:
+        self._exported |= findings.exported
+        self.repeats |= findings.repeats
+        self.has_traces |= findings.has_traces
+        self.skipped.log_records += findings.skipped.log_records
+        self.skipped.metric_batches += findings.skipped.metric_batches
+
+    def _count(self, tallies: dict[RunKey, RunTally], place: str) -> None:
+        limit, latest = self.terms.limits.max_spans_per_run, len(self._spool) - 1
+        for key, tally in tallies.items():
+            run = self.runs.setdefault(key, tally)
+            if run is tally:
+                self._first_entry[key] = latest
+            else:
+                run.add(tally)
+            if run.spans > limit:
+                run.spans = self._distinct_spans(key)
+            if run.spans > limit:
+                raise LimitExceeded(
+                    f"{place}: by here, run {key[1]} has passed the limit of {limit:,} spans "
+                    "(limits.max_spans_per_run). Split it into several runs, or raise the limit."
+                )
+
+    def _distinct_spans(self, key: RunKey) -> int:
         """A span may be in a file twice, so a run that seems to pass the limit is counted by its ids."""
-        batches = [latest] if key in self._span_ids else self._spool.batches_with(key)
         ids = self._span_ids.setdefault(key, set())
-        for batch in batches:
-            ids.update(span.id for span in batch.spans if (span.project_id, span.run_id) == key)
-        limit = self._backend.config.limits.max_spans_per_run
-        if len(ids) > limit:
-            raise LimitExceeded(
-                f"{self._place}: by here, run {key[1]} has passed the limit of {limit:,} spans "
-                "(limits.max_spans_per_run). Split it into several runs, or raise the limit."
-            )
+        for entry in self._spool.entries(self._first_entry[key]):
+            if key in entry.contents.keys:
+                spans = unpack(self._spool.read(entry.packed)).spans
+                ids.update(span.id for span in spans if (span.project_id, span.run_id) == key)
+        self._first_entry[key] = len(self._spool)
         return len(ids)
 
 
-def _slice(batch: Batch, start: int, end: int) -> Batch:
+def _pieces(documents: Iterable[Document]) -> Iterator[_Piece]:
+    """What comes before a place that can't be cut is given first, since it may hold an earlier fault."""
+    waiting: list[Document] = []
+    size, fault = 0, None
+    try:
+        for document in documents:
+            if waiting and size + document.size > _PIECE_BYTES:
+                yield _Piece(waiting, size, waiting[-1].place)
+                waiting, size = [], 0
+            waiting.append(document)
+            size += document.size
+    except BadInput as error:
+        fault = error
+    if waiting:
+        yield _Piece(waiting, size, waiting[-1].place)
+    if fault:
+        raise fault
+
+
+def _is_large(piece: _Piece) -> bool:
+    return piece.size > _LARGEST_PIECES * _PIECE_BYTES
+
+
+def _slice(batch: Batch, number: int, count: int) -> Batch:
     """The first slice takes every record that is neither span nor event."""
-    others = Batch() if start else batch
-    return replace(others, spans=batch.spans[start:end], events=batch.events[start:end])
+
+    def share(records: list[T]) -> list[T]:
+        return records[len(records) * number // count : len(records) * (number + 1) // count]
+
+    return replace(Batch() if number else batch, spans=share(batch.spans), events=share(batch.events))

@@ -1,30 +1,27 @@
 """Imports files. An import stores everything or nothing, and never changes a run that is already there."""
 
 import secrets
-import time
-from collections.abc import Collection, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Collection, Generator, Iterator
 from contextlib import contextmanager
 
 import msgspec
 from msgspec import Struct
 
 from spanreel.model.access import Caller
-from spanreel.model.batch import Batch, Declaration, RunKey
+from spanreel.model.batch import RunKey
 from spanreel.model.errors import BadInput, TryAgain
 from spanreel.model.values import Value
-from spanreel.proto.trace_files import KINDS_OF_FILE, Part, Read, Skipped, TraceFile
+from spanreel.proto.trace_documents import KINDS_OF_FILE, Part
+from spanreel.proto.trace_files import Read, TraceFile
 from spanreel.proto.trace_v1 import decode_bundle
 from spanreel.proto.trace_v1_wire import MAX_ID_LENGTH
 from spanreel.service.backend import Backend
+from spanreel.service.import_delivery import Delivery
 from spanreel.service.import_ids import Remapping, claimed
 from spanreel.service.import_intake import Intake
 from spanreel.service.import_spool import Spool
 
-_IMPORT_DETAILS_ID = "dcl_imported"
 _UNFINISHED = "import-{}.unfinished"
-_WRITERS = 2
-_RETRY_SECONDS = (0.2, 1, 3)
 
 
 class ImportedRun(Struct):
@@ -64,29 +61,26 @@ class Import:
         caller.require("traces:write", project_id)
         if len(project_id or "") > MAX_ID_LENGTH:
             raise BadInput(f"The project id is over {MAX_ID_LENGTH} characters. Shorten it.")
-        self._backend, self._project_id = backend, project_id
-        self._skipped = Skipped()
+        self._backend = backend
         self._spool = Spool(backend.data_dir)
-        self._intake = Intake(backend, caller, self._spool, self._skipped)
+        self._intake = Intake(backend, caller, project_id, self._spool)
+        self._skipped = self._intake.skipped
 
     def close(self) -> None:
         self._spool.close()
 
     def read_file(self, read: Read) -> None:
-        file = TraceFile(self._project_id, self._backend.config.limits, time.time_ns(), self._skipped)
-        self._read(file.parts(read))
+        file = TraceFile(self._backend.config.limits, self._skipped.notices)
+        self._intake.add_documents(file.documents(read))
+        self._require_traces()
 
     def read_bundle(self, document: Value) -> None:
-        batch = decode_bundle(document, project_id=self._project_id, now_ns=time.time_ns())
-        self._read([Part(batch, "run", "The bundle", 0)])
+        terms = self._intake.terms
+        batch = decode_bundle(document, project_id=terms.project_id, now_ns=terms.now_ns)
+        self._intake.add_part(Part(batch, "run", "The bundle"))
 
-    def _read(self, parts: Iterable[Part]) -> None:
-        has_traces = False
-        for part in parts:
-            has_traces = has_traces or (part.kind != "logs" and bool(part.batch))
-            self._intake.add(part)
-        self._intake.flush()
-        if has_traces:
+    def _require_traces(self) -> None:
+        if self._intake.has_traces:
             return
         if self._intake.runs or self._skipped.log_records or self._skipped.metric_batches:
             raise BadInput(
@@ -102,47 +96,19 @@ class Import:
         with claimed(self._backend.store, keys) as taken:
             erased = self._erased_among(set(keys) - taken)
             self._skipped.erased_runs += len(erased)
-            kept = dict.fromkeys(key for key in keys if key not in erased)
+            kept = {key: runs[key] for key in keys if key not in erased}
             remapping = Remapping(kept, taken)
             with _all_or_nothing(self._backend, [remapping.key_of(key) for key in kept]):
-                yield from self._store(kept, remapping)
+                delivery = Delivery(self._backend.collector, self._spool, kept, remapping)
+                yield from ((done, total) for done in delivery.run())
         self.result = self._result(kept, remapping)
         yield total, total
-
-    def _store(self, keys: Collection[RunKey], remapping: Remapping) -> Iterator[tuple[int, int]]:
-        """One batch is made ready while the last waits for its commit. Those of one run keep their order."""
-        runs = self._intake.runs
-        left_out, undeclared = runs.keys() - keys, {key for key in keys if not runs[key].declared}
-        writing: dict[int, Future[None]] = {}
-        done = 0
-        with ThreadPoolExecutor(_WRITERS, "import") as writers:
-            for shelf, batch in self._spool.batches():
-                yield done, self._spool.records
-                done += len(batch)
-                batch = batch.without(left_out) if left_out else batch
-                _mark_as_imported(batch, undeclared)
-                remapping.apply(batch)
-                if shelf in writing or len(writing) == _WRITERS:
-                    writing.pop(shelf if shelf in writing else next(iter(writing))).result()
-                writing[shelf] = writers.submit(self._export, batch)
-            for last in writing.values():
-                last.result()
 
     def _erased_among(self, keys: set[RunKey]) -> set[RunKey]:
         """Runs that were erased while the file was being read, and exported copies of erased runs."""
         originals = {key: (key[0], self._intake.runs[key].copy_of or key[1]) for key in keys}
         erased = self._backend.store.erased({*keys, *originals.values()})
         return {key for key, original in originals.items() if key in erased or original in erased}
-
-    def _export(self, batch: Batch) -> None:
-        """A busy moment should not cost a long import all its work."""
-        pipeline = self._backend.collector.store_pipeline()
-        for seconds in _RETRY_SECONDS:
-            try:
-                return pipeline.export(batch)
-            except TryAgain:
-                time.sleep(seconds)
-        return pipeline.export(batch)
 
     def _result(self, keys: Collection[RunKey], remapping: Remapping) -> ImportResult:
         intake, skipped = self._intake, self._skipped
@@ -160,17 +126,6 @@ class Import:
             skipped=SkippedCounts(skipped.erased_runs, skipped.log_records, skipped.metric_batches),
             notices=sorted(skipped.notices),
         )
-
-
-def _mark_as_imported(batch: Batch, undeclared: set[RunKey]) -> None:
-    """A run that has no declaration gets one with its first records, and leaves `undeclared`."""
-    for declaration in batch.declarations:
-        declaration.imported = True
-    first_seen = batch.run_keys() & undeclared if undeclared else set()
-    batch.declarations += [
-        Declaration(*key, _IMPORT_DETAILS_ID, native=False, imported=True) for key in first_seen
-    ]
-    undeclared -= first_seen
 
 
 @contextmanager

@@ -14,7 +14,8 @@ from spanreel.model.errors import BadInput, LimitExceeded
 from spanreel.model.settings import Limits
 from spanreel.proto import json_stream, otlp_pieces, trace_files
 from spanreel.proto.json_stream import JsonStream
-from spanreel.proto.trace_files import Skipped, TraceFile
+from spanreel.proto.trace_documents import DocumentReader, Skipped
+from spanreel.proto.trace_files import TraceFile
 from tests.service.files import SAMPLES, START, lines, logs_request, otlp_span, spans_request
 
 KINDS = ("bundle.json", "bundle.jsonl", "ingest-request.json", "export-otel.json")
@@ -22,7 +23,9 @@ ONE_SPAN = spans_request(otlp_span(1, 1))
 
 
 def parts(content, limits=Limits(), skipped=None):
-    return list(TraceFile(None, limits, START, skipped or Skipped()).parts(io.BytesIO(content).read))
+    skipped = skipped or Skipped()
+    documents = TraceFile(limits, skipped.notices).documents(io.BytesIO(content).read)
+    return [part for each in documents for part in DocumentReader(None, limits, START, skipped).parts(each)]
 
 
 def records(content, **options):
@@ -189,7 +192,7 @@ def test_what_comes_too_long_after_its_spans_is_not_lost_silently():
 @pytest.mark.usefixtures("small_pieces")
 def test_little_of_a_large_document_is_read_before_its_first_spans_are_given():
     file = io.BytesIO(lines(spans_request(*(otlp_span(1, n + 1) for n in range(10_000)))))
-    next(TraceFile(None, Limits(max_request_bytes=2000), START, Skipped()).parts(file.read))
+    next(TraceFile(Limits(max_request_bytes=2000), set()).documents(file.read))
     assert file.tell() < len(file.getvalue()) / 4
 
 

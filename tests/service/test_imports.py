@@ -11,7 +11,7 @@ import pytest
 from spanreel.model.access import LOCAL
 from spanreel.model.errors import TryAgain
 from spanreel.model.query import RunFilter
-from spanreel.service import import_intake, import_spool, imports
+from spanreel.service import import_delivery, import_intake
 from spanreel.service.imports import Import
 from tests.servers import key_entry, running
 from tests.service.files import (
@@ -46,9 +46,7 @@ def server(shared):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr(import_intake, "_BATCH_RECORDS", 2)
-    monkeypatch.setattr(import_spool, "_BATCH_RECORDS", 2)
-    monkeypatch.setattr(import_spool, "_SHELF_RUNS", 2)
+    monkeypatch.setattr(import_intake, "_PIECE_BYTES", 1000)
 
 
 def spread(runs=5, spans=3):
@@ -116,13 +114,13 @@ def test_a_store_that_fails_on_the_way_is_left_as_it_was(server, monkeypatch):
     before, store = server.get(f"/runs/{trace_id(1)}"), server.backend.store
     exporter, room = server.backend.collector.store_exporter, iter(range(2))
 
-    def export(batch):
+    def deliver(prepared):
         if next(room, None) is None:
             raise TryAgain("The disk is full.")
-        store.write(batch)
+        store.commit(prepared)
 
-    monkeypatch.setattr(exporter, "export", export)
-    monkeypatch.setattr(imports, "_RETRY_SECONDS", (0,))
+    monkeypatch.setattr(exporter, "deliver", deliver)
+    monkeypatch.setattr(import_delivery, "_RETRY_SECONDS", (0,))
     last = server.http.post("/api/v1/import", content=spread()).text.splitlines()[-1]
     assert json.loads(last)["error"]["message"] == "The disk is full."
     assert [run["id"] for run in server.get("/runs")] == [trace_id(1)]
@@ -226,7 +224,7 @@ def test_neither_secrets_nor_content_that_may_not_be_stored_reach_the_temporary_
         with closing(Import(server.backend, LOCAL, project_id)) as job:
             job.read_file(BytesIO(content).read)
             job._spool._file.seek(0)
-            written = job._spool._file.read().decode()
+            written = job._spool._file.read().decode("latin-1")
         assert trace_id(1) in written and SECRET not in written
         assert ("my own words" in written) is keeps_words
 

@@ -1,0 +1,96 @@
+"""Hands an import's spool to the exporters: as it was encoded if that still holds, else encoded anew."""
+
+import pickle
+import time
+from collections.abc import Collection, Iterator, Mapping
+from functools import partial
+from typing import NamedTuple
+
+from spanreel.collector.collector import Collector
+from spanreel.collector.worker import Task
+from spanreel.model.batch import RunKey
+from spanreel.model.errors import TryAgain
+from spanreel.service.import_ids import Remapping
+from spanreel.service.import_spool import Contents, Entry, Extent, Spool
+from spanreel.service.import_tasks import Edit, RunTally, edited
+
+_RETRY_SECONDS = (0.2, 1, 3)
+_MARKS_AT_ONCE = 4096
+_NOTHING = Extent(0, 0)
+
+
+class _Step(NamedTuple):
+    entry: Entry
+    edit: Edit | None
+
+
+class Delivery:
+    def __init__(
+        self, collector: Collector, spool: Spool, runs: Mapping[RunKey, RunTally], remapping: Remapping
+    ) -> None:
+        """Only `runs` are stored."""
+        self._spool, self._runs, self._remapping = spool, runs, remapping
+        self._gate, self._workers = collector.gate, collector.workers[collector.store_pipeline()]
+        self._unmarked = {key for key, run in runs.items() if not run.declared}
+
+    def run(self) -> Iterator[int]:
+        """Yields the records done. Batches keep their order, so that the later copy of a record wins."""
+        records = 0
+        for step, done in self._workers.ahead(self._steps(), self._task, _size_to_edit):
+            yield records
+            records += step.entry.contents.records
+            if done:
+                self._export(done.result)
+            elif task := self._task(step):
+                self._export(task(self._workers.bench()))
+            else:
+                self._export(self._spool.read(step.entry.encoded))
+
+    def _steps(self) -> Iterator[_Step]:
+        for entry in self._spool.entries():
+            edit = self._edit(entry.contents)
+            is_needed = self._differs(entry.contents, edit)
+            self._unmarked -= edit.marked if is_needed else entry.contents.marked
+            yield _Step(entry, edit if is_needed else None)
+        unmarked = sorted(self._unmarked)
+        for start in range(0, len(unmarked), _MARKS_AT_ONCE):
+            contents = Contents(0, set(unmarked[start : start + _MARKS_AT_ONCE]), set(), set(), ())
+            yield _Step(Entry(contents, _NOTHING, _NOTHING), self._edit(contents))
+
+    def _edit(self, contents: Contents) -> Edit:
+        left_out = {key for key in contents.keys if key not in self._runs} | self._erased(contents.keys)
+        return Edit(
+            left_out,
+            (contents.keys & self._unmarked) - left_out,
+            self._remapping.renaming(contents.keys, contents.links),
+            self._gate.projects_without_content(),
+        )
+
+    def _erased(self, keys: Collection[RunKey]) -> set[RunKey]:
+        if not self._gate.erased:
+            return set()
+        in_file = {self._remapping.key_of(key): key for key in keys}
+        return {in_file[key] for key in self._gate.erased(in_file)}
+
+    def _differs(self, contents: Contents, edit: Edit) -> bool:
+        if edit.left_out or any(edit.renaming) or any(self._runs[key].declared for key in contents.marked):
+            return True
+        closed_since = set(edit.projects_without_content).difference(contents.projects_without_content)
+        return bool(closed_since) and any(project_id in closed_since for project_id, _ in contents.keys)
+
+    def _task(self, step: _Step) -> Task[bytes] | None:
+        return partial(edited, self._spool.read(step.entry.packed), step.edit) if step.edit else None
+
+    def _export(self, pickled: bytes) -> None:
+        """A busy moment should not cost a long import all its work."""
+        encoded = pickle.loads(pickled)
+        for seconds in _RETRY_SECONDS:
+            try:
+                return self._workers.export(encoded)
+            except TryAgain:
+                time.sleep(seconds)
+        return self._workers.export(encoded)
+
+
+def _size_to_edit(step: _Step) -> int:
+    return step.entry.packed.length if step.edit else 0
