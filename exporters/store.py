@@ -8,7 +8,7 @@ from spanreel.model.batch import Batch, RunKey
 from spanreel.model.component import TwoStepExporter
 from spanreel.storage.control import ControlStore
 from spanreel.storage.policies import LocalPolicies, Policies
-from spanreel.storage.prepared import Prepared, prepare
+from spanreel.storage.prepared import Prepared
 from spanreel.storage.store import Store
 
 
@@ -34,7 +34,7 @@ class StoreExporter(TwoStepExporter):
         self.store.close()
 
     def encoder(self) -> Callable[[Batch], Prepared]:
-        return prepare
+        return self.store.prepare
 
     def deliver(self, encoded: Prepared) -> None:
         self.store.commit(encoded)

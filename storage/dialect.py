@@ -2,7 +2,10 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
+
+MATCHED_COLUMNS = "project_id, run_id, type, id, parent_id, start_ns"
 
 
 class Statement(ABC):
@@ -17,11 +20,29 @@ class Statement(ABC):
     origins = "origins"
     record_copies = "records"
     """It may also have copies that a later one replaced, which makes it quicker to read."""
+    attributes = "attributes"
+    """What to select from either for that column."""
     copy_order = ""
     """What follows a SELECT from it, if two copies may have one `seq`, so that the later comes last."""
 
     def __init__(self) -> None:
         self.parameters: dict[str, Any] = {}
+
+    def select(self, columns: Iterable[str]) -> str:
+        """A select list for these columns of `records`."""
+        return ", ".join(self.attributes if name == "attributes" else name for name in columns)
+
+    def all_match(self, text: str, patterns: Sequence[str]) -> str:
+        """Whether every RE2 pattern occurs in the text. One is tried only if those before it were found."""
+        first, *rest = patterns
+        found = self.matches(text, self.bind(first))
+        return f"CASE WHEN {found} THEN {self.all_match(text, rest)} END" if rest else found
+
+    def records_matching(self, patterns: Sequence[str], key: str | None = None) -> str:
+        """A SELECT of the records whose attributes `all_match`, with the `value` of one attribute."""
+        value = "NULL" if key is None else self.json_text("attributes", key)
+        return f"""SELECT {MATCHED_COLUMNS}, {value} AS value
+            FROM {self.records} WHERE {self.all_match("attributes", patterns)}"""
 
     def used_in(self, text: str) -> dict[str, Any]:
         """The parameters, named `p0`, `p1` and so on, that ended up in the text."""

@@ -109,15 +109,15 @@ def attribute_values(sql: Statement, where: RunFilter, key: str) -> str:
     """Each record's value for an attribute, with a `rank` that is least for the run's own."""
     allowed = "true" if is_safe_attribute(key) else readable(sql, where)
     # Looking for the key in the text is far quicker than parsing every document.
-    holds_key = sql.contains("attributes", sql.bind(encode(key).decode() + ":"))
+    holders = sql.records_matching([re2.escape(encode(key).decode() + ":")], key)
     on_origin = sql.json_text("encoded", 0, "attributes", key)
     on_origins = f"SELECT origin, {on_origin} AS value FROM {sql.origins}"
     return f"""
         SELECT project_id, run_id, value, rank FROM (
-            SELECT project_id, run_id, {sql.json_text("attributes", key)} AS value,
+            SELECT project_id, run_id, value,
                 (CASE WHEN type = {DECLARATION} THEN 0 WHEN parent_id IS NULL THEN 1 ELSE 2 END,
                     start_ns, id) AS rank
-            FROM {sql.records} WHERE type IN ({SPAN}, {DECLARATION}) AND {holds_key}
+            FROM ({holders}) WHERE type IN ({SPAN}, {DECLARATION})
             UNION ALL
             SELECT project_id, run_id, value, (3, start_ns, id) AS rank
             FROM {sql.records} JOIN (SELECT * FROM ({on_origins}) WHERE value IS NOT NULL) AS o USING (origin)
@@ -133,22 +133,25 @@ def _text(sql: Statement, where: RunFilter) -> str:
     folded = sql.bind(where.text.casefold())
     in_content = sql.contains("search_text", folded)
     if where.deep:
-        columns, spellings = ("attributes", "detail", "name"), _spellings(where.text)
-        inside = " OR ".join(_holds(sql, column, spelling) for column in columns for spelling in spellings)
-        in_content += f" OR (project_id, id) IN (SELECT project_id, run_id FROM {sql.records} WHERE {inside})"
+        patterns = _patterns(where.text)
+        elsewhere = " OR ".join(sql.all_match(column, patterns) for column in ("detail", "name"))
+        in_content += f""" OR (project_id, id) IN (
+            SELECT project_id, run_id FROM ({sql.records_matching(patterns)})
+            UNION ALL SELECT project_id, run_id FROM {sql.records} WHERE {elsewhere}
+        )"""
     return f"({sql.contains('search_names', folded)} OR ({readable(sql, where)} AND ({in_content})))"
 
 
-def _holds(sql: Statement, column: str, text: str) -> str:
-    """Whether the column holds the text, in any case."""
-
-    def found(part: str) -> str:
-        return sql.matches(column, sql.bind(f"(?i){re2.escape(part)}"))
-
+def _patterns(text: str) -> list[str]:
+    """All of them occur in stored JSON that holds the text, in any case."""
+    spellings = _spellings(text)
     # RE2 is several times quicker when a pattern starts with letters that have only ASCII cases, which
-    # leaves out `k` and `s`. So the longest such part is looked for first.
-    quick = max(re2.findall(r"[ -JL-RT-jl-rt-~]+", text), key=len, default=text)
-    return found(text) if text.startswith(quick) else f"CASE WHEN {found(quick)} THEN {found(text)} END"
+    # leaves out `k` and `s`. So the longest such part that JSON never escapes is looked for first.
+    quick = max(re2.findall(r'[^"\\KSks[:cntrl:][:^ascii:]]+', text), key=len, default="")
+    whole = "(?i)" + "|".join(map(re2.escape, spellings))
+    if not quick or (len(spellings) == 1 and text.startswith(quick)):
+        return [whole]
+    return [f"(?i){re2.escape(quick)}", whole]
 
 
 def _spellings(text: str) -> list[str]:

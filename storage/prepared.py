@@ -31,9 +31,14 @@ class Prepared(Struct):
     origins: dict[int, bytes]
     pieces: dict[RunKey, Piece]
 
+    def plain(self) -> pa.Table:
+        """The table in `record_rows.SCHEMA`, whatever an engine has made of it."""
+        return self.table
+
     def without(self, keys: Collection[RunKey]) -> "Prepared":
-        owners = zip(self.table["project_id"].to_pylist(), self.table["run_id"].to_pylist(), strict=True)
-        table = self.table.filter(pa.array([key not in keys for key in owners], pa.bool_()))
+        table = self.plain()
+        owners = zip(table["project_id"].to_pylist(), table["run_id"].to_pylist(), strict=True)
+        table = table.filter(pa.array([key not in keys for key in owners], pa.bool_()))
         used = set(table["origin"].to_pylist())
         return Prepared(
             table,

@@ -62,7 +62,7 @@ class SqlStore(Store):
         if span_id is not None:
             wanted = sql.bind(span_id)
             terms.append(f"(type = {SPAN} AND id = {wanted} OR type = {EVENT} AND parent_id = {wanted})")
-        columns = ", ".join(WHOLE_COLUMNS if payloads else OUTLINE_COLUMNS)
+        columns = sql.select(WHOLE_COLUMNS if payloads else OUTLINE_COLUMNS)
         text = f"SELECT {columns} FROM {sql.record_copies} WHERE {' AND '.join(terms)} {sql.copy_order}"
         rows = self.rows(sql, text)
         rows.sort(key=lambda row: row[0])

@@ -17,12 +17,15 @@ class Store(ABC):
     `TryAgain` when the engine or its disk can't serve it now.
     """
 
+    prepare: Callable[[Batch], Prepared] = staticmethod(prepare)
+    """Makes a batch ready for `commit`. It needs no store, so any process can call it."""
+
     @abstractmethod
     def close(self) -> None: ...
 
     def write(self, batch: Batch) -> None:
         if batch:
-            self.commit(prepare(batch))
+            self.commit(self.prepare(batch))
 
     @abstractmethod
     def commit(self, prepared: Prepared) -> None:

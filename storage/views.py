@@ -76,7 +76,7 @@ class Views:
                 for name in _TOKENS
             },
             "status_message": (content(text("detail", "status_message")), "NULL"),
-            "attributes": (content(sql.json_value("attributes")), "NULL"),
+            "attributes": (content(sql.json_value(sql.attributes)), "NULL"),
             "resource": (content(sql.json_value("encoded", 0, "attributes")), "NULL"),
             "scope": (text("encoded", 1, "name"), "NULL"),
         }
@@ -98,7 +98,7 @@ class Views:
                 time_ns, {self._content("attributes")} AS attributes, {self._content("body")} AS body
             FROM (
                 SELECT project_id, run_id, parent_id AS span_id, name, status AS severity,
-                    start_ns AS time_ns, {value("attributes")} AS attributes,
+                    start_ns AS time_ns, {value(sql.attributes)} AS attributes,
                     {value("detail", "body")} AS body
                 FROM {self._records} AND type = {EVENT}
                 UNION ALL

@@ -1,18 +1,21 @@
 """Copies a DuckDB store's rows into ClickHouse as they are, from wherever an earlier copy stopped."""
 
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any
 
 import pyarrow as pa
 
 from spanreel.storage.clickhouse.store import ClickHouseStore
 from spanreel.storage.clickhouse.writer import with_origins
+from spanreel.storage.duckdb import packs
 from spanreel.storage.record_rows import SCHEMA, key_digest, table_of
 from spanreel.storage.sql_store import SqlStore
 
 _STEP_RECORDS = 16_384
 _STEP_BYTES = 128 * 1024 * 1024
 _MOST_CHECKPOINTS = 10_000
+_IS_RECORD = f"type <> {packs.PACK}"
 
 
 def copy_records(source: SqlStore, target: ClickHouseStore) -> Iterator[tuple[int, int]]:
@@ -25,12 +28,13 @@ def copy_records(source: SqlStore, target: ClickHouseStore) -> Iterator[tuple[in
     _copy_tombstones(source, target)
     after = _resume_point(source, target)
     [(done, total)] = _rows(
-        source, f"SELECT count(CASE WHEN seq <= {after} THEN 1 END), count(*) FROM records"
+        source, f"SELECT count(CASE WHEN seq <= {after} THEN 1 END), count(*) FROM records WHERE {_IS_RECORD}"
     )
     yield done, total
     while last := _end_of_step(source, after):
-        within = f"seq > {after} AND seq <= {last}"
-        rows = _rows(source, f"SELECT {', '.join(SCHEMA.names)} FROM records WHERE {within} ORDER BY seq")
+        within = f"seq > {after} AND seq <= {last} AND {_IS_RECORD}"
+        rows = _rows(source, f"SELECT {source.statement().select(SCHEMA.names)} FROM records WHERE {within}")
+        rows.sort(key=itemgetter(0))
         erased = target.erased({row[3:5] for row in rows})
         kept = table_of([row for row in rows if row[3:5] not in erased], SCHEMA)
         used = f"origin IN (SELECT origin FROM records WHERE {within})"
@@ -47,15 +51,15 @@ def _rows(source: SqlStore, text: str) -> list[tuple[Any, ...]]:
 
 
 def _end_of_step(source: SqlStore, after: int) -> int | None:
-    [(first,)] = _rows(source, f"SELECT min(seq) FROM records WHERE seq > {after}")
+    [(first,)] = _rows(source, f"SELECT min(seq) FROM records WHERE seq > {after} AND {_IS_RECORD}")
     if first is None:
         return None
     [(last,)] = _rows(
         source,
         f"""SELECT max(seq) FROM (
             SELECT seq, sum(size) OVER (ORDER BY seq) - size AS before FROM (
-                SELECT seq, strlen(attributes) + coalesce(strlen(detail), 0) AS size FROM records
-                WHERE seq >= {first} AND seq < {first + _STEP_RECORDS}
+                SELECT seq, strlen(concat({packs.ATTRIBUTES}, detail)) AS size FROM records
+                WHERE seq >= {first} AND seq < {first + _STEP_RECORDS} AND {_IS_RECORD}
             )
         ) WHERE before < {_STEP_BYTES}""",
     )

@@ -41,11 +41,17 @@ def literal(text: object) -> str:
 
 
 class Database:
-    def __init__(self, path: Path, migrations: Sequence[str], memory_limit: str = "128MB") -> None:
+    def __init__(
+        self,
+        path: Path,
+        migrations: Sequence[str],
+        memory_limit: str = "128MB",
+        on_open: Callable[[Cursor], None] = lambda _: None,
+    ) -> None:
         """`migrations` is append-only: the file's schema version is how many of them it has had."""
         self.path = path.absolute()
         self._migrations = migrations
-        self._memory_limit = memory_limit
+        self._memory_limit, self._on_open = memory_limit, on_open
         self._cursors = Cursors()
         self._broken = self._merges = False
         self._had_fault = False
@@ -84,6 +90,7 @@ class Database:
                 root.execute(f"USE memory; DETACH {LIVE}")
                 _move(self._rewritten, self.path)
             self._attach(root, self.path, LIVE)
+            self._on_open(root)
         except BaseException:
             root.close()
             raise

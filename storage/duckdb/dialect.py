@@ -1,12 +1,14 @@
 """How DuckDB spells the SQL that differs between engines, and how Arrow tables reach it."""
 
+from collections.abc import Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import pyarrow as pa
 from msgspec.json import encode
 
-from spanreel.storage.dialect import Statement
+from spanreel.storage.dialect import MATCHED_COLUMNS, Statement
+from spanreel.storage.duckdb import packs
 from spanreel.storage.duckdb.database import Cursor
 
 _MOST_LISTED = 64
@@ -15,6 +17,16 @@ _TYPES = {"integer": "BIGINT", "float": "DOUBLE", "boolean": "BOOLEAN"}
 
 
 class DuckDBStatement(Statement):
+    attributes = packs.ATTRIBUTES
+
+    def records_matching(self, patterns: Sequence[str], key: str | None = None) -> str:
+        value = "NULL" if key is None else self.json_text("hit.text", key)
+        hits = packs.hits(self.records, self.bind(encode(patterns).decode()), with_texts=key is not None)
+        return f"""{super().records_matching(patterns, key)}
+            UNION ALL SELECT {MATCHED_COLUMNS}, value FROM {self.records}
+            JOIN (SELECT seq + hit.slot AS seq, {value} AS value FROM ({hits})) USING (seq)
+            WHERE slot IS NOT NULL"""
+
     def bind(self, value: str | int | float) -> str:
         name = f"p{len(self.parameters)}"
         self.parameters[name] = value

@@ -5,15 +5,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from spanreel.storage.duckdb import packs
 from spanreel.storage.duckdb.database import Database
 from spanreel.storage.duckdb.dialect import DuckDBStatement
-from spanreel.storage.duckdb.summaries import Journal, Summaries, delete_by_seq
+from spanreel.storage.duckdb.summaries import Journal, Summaries, delete_records
 from spanreel.storage.duckdb.writer import Writer
 
 _STEP_BYTES = 64 * 2**20
 """A checkpoint follows each step, so no row group of the copy is larger, however large its rows are."""
 _MEASURED_AT_ONCE = 1_000_000
-_RECORD_BYTES = "strlen(outline) + strlen(attributes) + coalesce(strlen(detail), 0) + strlen(name) + 100"
+_RECORD_BYTES = f"{packs.BYTES} + strlen(concat(outline, detail, name)) + 100"
 _RUN_BYTES = "2 * strlen(summary) + 100"
 _LAST_ROUND_SECONDS = 0.5
 """Writers wait for the last round, which copies what arrived during the one before. That must be brief."""
@@ -46,7 +47,7 @@ class Rewrite:
             summaries.settle(everything=True)
             summaries.journal = Journal()
         try:
-            for within in self._steps("runs", "last_seq", _RUN_BYTES, 0, summaries.committed_seq):
+            for within in self._steps("runs", "last_seq", "last_seq", _RUN_BYTES, 0, summaries.committed_seq):
                 self._database.rows(f"INSERT INTO fresh.runs SELECT * FROM runs WHERE {within}")
             for _ in range(_MOST_ROUNDS):
                 began = time.monotonic()
@@ -59,40 +60,59 @@ class Rewrite:
             with summaries.lock:
                 summaries.journal = None
 
-    def _steps(self, table: str, seq: str, row_bytes: str, after: int, upto: int) -> Iterator[str]:
-        """Conditions that cut the rows in this range of `seq` into steps of about equal bytes."""
+    def _steps(self, table: str, seq: str, place: str, size: str, after: int, upto: int) -> Iterator[str]:
+        """Conditions that cut a range of `seq` into steps of about equal size.
+
+        Rows with one `place`, which is their `seq` or a little less, stay together.
+        """
+
+        def between(first: int, last: int) -> str:
+            near = f"{seq} BETWEEN {first} AND {last + packs.MOST_RECORDS}"
+            return f"{near} AND {place} BETWEEN {first} AND {last}"
+
         while after < upto:
             end = min(after + _MEASURED_AT_ONCE, upto)
             steps = self._database.rows(
                 f"""SELECT min(place), max(place), sum(bytes) FROM (
                     SELECT *, sum(bytes) OVER (ORDER BY place) // {_STEP_BYTES} AS step FROM (
-                        SELECT {seq} AS place, {row_bytes} AS bytes FROM {table}
-                        WHERE {seq} > {after} AND {seq} <= {end}
+                        SELECT {place} AS place, {size} AS bytes FROM {table} WHERE {between(after + 1, end)}
                     )
                 ) GROUP BY step ORDER BY step"""
             )
-            for first, last, size in steps:
-                yield f"{seq} BETWEEN {first} AND {last}"
-                if size > _STEP_BYTES / 8:
+            for first, last, total in steps:
+                yield between(first, last)
+                if total > _STEP_BYTES / 8:
                     self._database.rows("CHECKPOINT fresh")
             after = end
+
+    def _copy_records(self, within: str) -> None:
+        """A pack that has lost a record stays behind, and its other records are copied unpacked."""
+        broken = self._database.rows(
+            f"""SELECT {packs.PLACE} FROM records WHERE {within} GROUP BY 1
+            HAVING count(slot) < max(flags) FILTER (type = {packs.PACK})"""
+        )
+        opened = f"{packs.PLACE} IN {(*(seq for (seq,) in broken), -1)}"
+        self._database.rows(
+            f"""INSERT INTO fresh.records SELECT * REPLACE (
+                CASE WHEN {opened} THEN {packs.ATTRIBUTES} ELSE attributes END AS attributes,
+                CASE WHEN NOT {opened} THEN slot END AS slot
+            ) FROM records WHERE {within} AND NOT (type = {packs.PACK} AND {opened});
+            INSERT INTO fresh.origins SELECT * FROM origins ANTI JOIN fresh.origins USING (origin)
+            WHERE origin IN (SELECT origin FROM records WHERE {within})"""
+        )
 
     def _round(self) -> None:
         with self._summaries.lock:
             journal, self._summaries.journal = self._summaries.journal, Journal()
             upto = self._summaries.committed_seq
         assert journal is not None
-        for within in self._steps("records", "seq", _RECORD_BYTES, self._copied_seq, upto):
-            self._database.rows(
-                f"""INSERT INTO fresh.records SELECT * FROM records WHERE {within};
-                INSERT INTO fresh.origins SELECT * FROM origins ANTI JOIN fresh.origins USING (origin)
-                WHERE origin IN (SELECT origin FROM records WHERE {within})"""
-            )
+        for within in self._steps("records", "seq", packs.PLACE, _RECORD_BYTES, self._copied_seq, upto):
+            self._copy_records(within)
         self._copied_seq = upto
         sql = DuckDBStatement()
         changed = sql.one_of("run_hash", list(journal.run_hashes))
         with self._database.transaction() as cursor:
-            delete_by_seq(cursor, "fresh.records", "seq", journal.superseded)
+            delete_records(cursor, "fresh.records", journal.superseded)
             cursor.execute(f"DELETE FROM fresh.runs WHERE {changed}", sql.parameters)
             cursor.execute(f"INSERT INTO fresh.runs SELECT * FROM runs WHERE {changed}", sql.parameters)
 

@@ -9,7 +9,8 @@ MIGRATIONS = (
         outline VARCHAR USING COMPRESSION zstd,
         origin BIGINT,
         attributes VARCHAR USING COMPRESSION zstd,
-        detail VARCHAR USING COMPRESSION zstd
+        detail VARCHAR USING COMPRESSION zstd,
+        slot BIGINT, pack BLOB USING COMPRESSION uncompressed
     );
     CREATE TABLE origins (origin BIGINT, encoded VARCHAR);
     CREATE TABLE runs (

@@ -18,7 +18,7 @@ from spanreel.model.query import Table
 from spanreel.model.settings import Limits
 from spanreel.storage import run_rows
 from spanreel.storage.dialect import Statement
-from spanreel.storage.duckdb import user_sql
+from spanreel.storage.duckdb import packs, user_sql
 from spanreel.storage.duckdb.database import Database
 from spanreel.storage.duckdb.dialect import DuckDBStatement, execute_with, insert
 from spanreel.storage.duckdb.rewrite import Rewrite
@@ -39,6 +39,8 @@ _STEP_SPANS = 4096
 
 
 class DuckDBStore(SqlStore):
+    prepare = staticmethod(packs.prepare_packed)
+
     def __init__(
         self,
         folder: Path,
@@ -46,7 +48,7 @@ class DuckDBStore(SqlStore):
         meter: Meter = Meter(),
         memory_limit: str = DEFAULT_MEMORY_LIMIT,
     ) -> None:
-        self._database = Database(folder / FILE_NAME, MIGRATIONS, memory_limit)
+        self._database = Database(folder / FILE_NAME, MIGRATIONS, memory_limit, packs.add_functions)
         self._summaries = Summaries(self._database, self._outlines, limits.max_spans_per_run // 2)
         self._writer = Writer(self._database, self._summaries, limits.max_spans_per_run, meter)
         self._twinless_seq: int | None = 0
@@ -151,7 +153,7 @@ class DuckDBStore(SqlStore):
             with self._database.transaction() as cursor:
                 if changed:
                     text = f"""UPDATE records SET outline = incoming.outline FROM incoming
-                        WHERE records.seq = incoming.seq
+                        WHERE records.seq = incoming.seq AND type <> {packs.PACK}
                             AND records.seq BETWEEN {min(changed)[0]} AND {max(changed)[0]}"""
                     execute_with(cursor, text, table_of(changed, _OUTLINES))
                 delete_by_seq(cursor, "runs", "last_seq", [stored[key].last_seq for key in runs])
@@ -190,9 +192,7 @@ class DuckDBStore(SqlStore):
         return int(spans)
 
     def erased(self, keys: Collection[RunKey]) -> set[RunKey]:
-        return (
-            {key for key in keys if key_digest(key) in self._writer.erased} if self._writer.erased else set()
-        )
+        return self._writer.erased_among(keys)
 
     def holds_erased_bytes(self) -> bool:
         return bool(self._database.rows("SELECT 1 FROM erased_runs WHERE NOT purged LIMIT 1"))

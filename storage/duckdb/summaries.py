@@ -19,6 +19,7 @@ from spanreel.model.errors import TryAgain
 from spanreel.storage import run_rows
 from spanreel.storage.duckdb.database import Cursor, Database
 from spanreel.storage.duckdb.dialect import DuckDBStatement, execute_with, insert
+from spanreel.storage.duckdb.packs import MOST_RECORDS, PACK
 from spanreel.storage.prepared import Prepared
 from spanreel.storage.record_rows import RunRecords, digest, table_of
 
@@ -94,12 +95,19 @@ class Summaries:
     def _recover(self) -> None:
         rows = self._database.rows
         [(settled,)] = rows("SELECT coalesce(max(last_seq), 0) FROM runs")
-        [(newest,)] = rows(f"SELECT coalesce(max(seq), {settled}) FROM records WHERE seq > {settled}")
+        # A pack keeps the numbers of its deleted records, which new ones must not take.
+        [(newest,)] = rows(
+            f"""SELECT greatest(max(CASE WHEN type = {PACK} THEN seq + flags - 1 ELSE seq END), {settled})
+            FROM records WHERE seq > {settled - MOST_RECORDS}"""
+        )
         self.committed_seq: int = newest
         self.settled_seq: int = settled
         saved = rows("SELECT project_id, id, first_seq FROM stale_runs")
         self._saved_stale = {(project_id, id) for project_id, id, _ in saved}
-        later = rows(f"SELECT project_id, run_id, min(seq) FROM records WHERE seq > {settled} GROUP BY ALL")
+        later = rows(
+            f"""SELECT project_id, run_id, min(seq) FROM records
+            WHERE seq > {settled} AND type <> {PACK} GROUP BY ALL"""
+        )
         for project_id, id, first_seq in saved + later:
             self._mark((project_id, id), _Stale(first_seq, newest, self._large_run, 0))
         large = rows(f"SELECT project_id, id, span_count FROM runs WHERE span_count >= {self._large_run}")
@@ -245,7 +253,7 @@ class Summaries:
         replaced = [stored[key].last_seq for key in due if key in stored]
         with self._database.transaction() as cursor:
             delete_by_seq(cursor, "runs", "last_seq", replaced)
-            delete_by_seq(cursor, "records", "seq", superseded)
+            delete_records(cursor, "records", superseded)
             insert(cursor, "runs", table)
             if waiting != self._saved_stale:
                 cursor.execute("DELETE FROM stale_runs")
@@ -270,8 +278,12 @@ def size_of(table: pa.Table) -> int:
     return int(table.get_total_buffer_size())
 
 
-def delete_by_seq(cursor: Cursor, table: str, column: str, seqs: list[int]) -> None:
+def delete_records(cursor: Cursor, table: str, seqs: list[int]) -> None:
+    delete_by_seq(cursor, table, "seq", seqs, f"type <> {PACK}")
+
+
+def delete_by_seq(cursor: Cursor, table: str, column: str, seqs: list[int], also: str = "true") -> None:
     if seqs:
         sql = DuckDBStatement()
-        within = f"{column} BETWEEN {min(seqs)} AND {max(seqs)}"
+        within = f"{column} BETWEEN {min(seqs)} AND {max(seqs)} AND {also}"
         cursor.execute(f"DELETE FROM {table} WHERE {within} AND {sql.one_of(column, seqs)}", sql.parameters)

@@ -17,6 +17,7 @@ from spanreel.model.errors import BadInput, TryAgain
 from spanreel.model.query import Table
 from spanreel.storage.cells import table_from
 from spanreel.storage.duckdb.database import Cursor
+from spanreel.storage.duckdb.packs import FUNCTIONS
 from spanreel.storage.duckdb.views import create_views
 from spanreel.storage.views import VIEW_NAMES, refusal, too_slow
 
@@ -32,11 +33,12 @@ _SOURCES = {
     "SHOW_REF",
 }
 _TABLE_FUNCTIONS = {"unnest", "range"}
-_IMPURE_FUNCTIONS = """
+_IMPURE_FUNCTIONS = f"""
     SELECT DISTINCT function_name FROM duckdb_functions()
     WHERE has_side_effects AND function_name NOT IN ('random', 'uuid')
         OR function_type = 'macro' AND regexp_matches(macro_definition, 'duckdb_|pragma_|current_')
         OR function_name IN ('current_setting', 'getvariable', 'getenv')
+        OR function_name IN {FUNCTIONS}
 """
 _CATALOG_VIEW = re.compile("(duckdb|pg|pragma|sqlite)_")
 

@@ -17,6 +17,7 @@ from pathlib import Path
 from spanreel.storage.clickhouse.address import Address, parse_address
 from spanreel.storage.clickhouse.database import Database
 from spanreel.storage.clickhouse.store import ClickHouseStore
+from spanreel.storage.duckdb.packs import prepare_packed
 from spanreel.storage.duckdb.store import DuckDBStore
 
 SERVER_URL = os.environ.get("SPANREEL_TEST_CLICKHOUSE_URL")
@@ -45,9 +46,15 @@ def new_database(url=None):
             database.execute(f"DROP DATABASE IF EXISTS {address.database} SYNC")
 
 
+class PackingStore(DuckDBStore):
+    """Treats every batch as a large one."""
+
+    prepare = staticmethod(partial(prepare_packed, smallest_bytes=0))
+
+
 @contextmanager
-def _duckdb(folder):
-    yield partial(DuckDBStore, folder)
+def _duckdb(folder, kind=DuckDBStore):
+    yield partial(kind, folder)
 
 
 @contextmanager
@@ -56,7 +63,7 @@ def _clickhouse(folder, url=None):
         yield partial(ClickHouseStore, address)
 
 
-ENGINES = {"duckdb": _duckdb, "clickhouse": _clickhouse}
+ENGINES = {"duckdb": _duckdb, "duckdb-packed": partial(_duckdb, kind=PackingStore), "clickhouse": _clickhouse}
 """Each takes a folder, and yields a function of `Limits` that opens one and the same store."""
 if SERVER_URL:
     ENGINES["clickhouse-server"] = partial(_clickhouse, url=SERVER_URL)
