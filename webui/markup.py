@@ -7,7 +7,7 @@ from contextlib import suppress
 import msgspec
 from markupsafe import Markup, escape
 
-from spanreel.model.printable import CONTROL, printable
+from spanreel.model.printable import CONTROL, escape_of, printable
 from spanreel.model.values import Value
 
 _NOTABLE = re.compile(rf"(\[REDACTED:[^\]\s]{{1,80}}\])|(?!\r\n){CONTROL}")
@@ -17,14 +17,14 @@ _UNICODE_ESCAPES = re.compile(r"\\\\|(?:\\u(?!00[0-7])[0-9a-fA-F]{4})+")
 _LARGEST_REFORMATTED = 1_000_000
 
 
-def _escape_of(character: str) -> str:
-    return character.encode("unicode_escape").decode()
+def _escaped(found: re.Match[str]) -> str:
+    return f'<span class="escape">{escape_of(found)}</span>'
 
 
 def _noted(found: re.Match[str]) -> str:
     if found[1]:
         return f'<mark class="redacted" title="Removed before it was stored">{printable(found[1])}</mark>'
-    return f'<span class="escape">{_escape_of(found[0])}</span>'
+    return _escaped(found)
 
 
 def marked(text: str) -> Markup:
@@ -35,7 +35,7 @@ def marked(text: str) -> Markup:
 def _blank(found: re.Match[str]) -> str:
     if kind := _BLANK_KINDS.get(found[0]):
         return f'<span class="blank {kind}">{found[0]}</span>'
-    return f'<span class="escape">{_escape_of(found[0])}</span>'
+    return _escaped(found)
 
 
 def marked_with_blanks(text: str) -> Markup:
