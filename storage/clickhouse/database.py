@@ -37,7 +37,13 @@ _SETTINGS = {
     "use_query_cache": 0,
     "output_format_arrow_string_as_string": 1,
     "session_timezone": "UTC",
+    # Nearly every statement is new and short, so these cost more than they save.
+    "use_query_condition_cache": 0,
+    "compile_sort_description": 0,
+    "compile_aggregate_expressions": 0,
 }
+SMALL = "SETTINGS max_threads = 1, local_filesystem_read_method = 'pread'"
+"""Ends a query that reads so little that handing work between threads would cost more than the work."""
 _MISCONFIGURED = {
     "AUTHENTICATION_FAILED": "Check the user and password in the url.",
     "REQUIRED_PASSWORD": "Put a password in the url.",
@@ -193,7 +199,8 @@ class Database:
         with pa.ipc.new_stream(sink, table.schema, options=options) as stream:
             stream.write_table(table)
         with self.client(prompt=prompt) as client:
-            body = sink.getvalue().to_pybytes()
+            # The in-process engine's rows are not compressed, so a further copy of them would count.
+            body = pa.BufferReader(sink.getvalue()) if self.address.folder else sink.getvalue().to_pybytes()
             client.raw_insert(f"{self.name}.{name}", table.column_names, body, fmt="ArrowStream")
 
     def delete(self, name: str, condition: str) -> None:

@@ -30,8 +30,10 @@ class ClickHouseStatement(Statement):
     def one_of(self, expression: str, values: list[str] | list[int]) -> str:
         if not values:
             return "false"
-        items = (f"{value:d}" if isinstance(value, int) else self.bind(value) for value in values)
-        return f"{expression} IN ({', '.join(items)})"
+        if isinstance(values[0], int):
+            # One string is much quicker to parse than a literal for each number.
+            return f"{expression} IN CAST('[{','.join(map('{:d}'.format, values))}]', 'Array(Int64)')"
+        return f"{expression} IN ({', '.join(map(self.bind, values))})"
 
     def of_runs(self, keys: Collection[RunKey], id_column: str = "run_id") -> str:
         """Whether a row belongs to these runs. The server keeps a deletion's text, so it holds no id."""

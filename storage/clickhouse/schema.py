@@ -9,20 +9,28 @@ from spanreel.storage.clickhouse.address import TableEngine
 TABLES_WITH_CONTENT = ("records", "summaries", "directory", "origins")
 
 _DURABLE = """fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1,
-    min_bytes_for_wide_part = 134217728"""
-"""A wide part has files for each column, which is too many to sync for an insert."""
+    min_bytes_for_wide_part = 134217728, min_bytes_for_full_part_storage = 134217728,
+    auto_statistics_types = ''"""
+"""Until a part is large it is one file, since an insert waits for each of its files to be synced."""
 _SOON_GONE = """old_parts_lifetime = 0, cleanup_delay_period = 1, max_cleanup_delay_period = 1,
     cleanup_delay_period_random_add = 0"""
 """Erasure waits until replaced parts are removed. Removing them at once is safe, since merges are synced."""
+_OWN_SETTINGS = {
+    # Each merge compresses its rows again, so many parts go into one. Reads skip parts by time of arrival.
+    "records": "index_granularity = 512, merge_selector_base = 16",
+    # Every commit looks up all its runs, at a cost that grows with the number of granules.
+    "directory": "index_granularity = 4096",
+    "summaries": "index_granularity = 1024",
+}
 
 
 def migrations(db: str, on_cluster: str, engine: TableEngine) -> list[list[str]]:
-    def table(name: str, columns: str, kind: str, layout: str, by: str = "", grain: int = 8192) -> str:
+    def table(name: str, columns: str, kind: str, layout: str, by: str = "") -> str:
         family = engine.name.replace("MergeTree", f"{kind}MergeTree")
         arguments = ", ".join(filter(None, (engine.params, by)))
-        settings = f"{_DURABLE}, {_SOON_GONE}" if name in TABLES_WITH_CONTENT else _DURABLE
+        settings = (_DURABLE, name in TABLES_WITH_CONTENT and _SOON_GONE, _OWN_SETTINGS.get(name))
         return f"""CREATE TABLE IF NOT EXISTS {db}.{name} {on_cluster} ({columns})
-            ENGINE = {family}({arguments}) {layout} SETTINGS {settings}, index_granularity = {grain}"""
+            ENGINE = {family}({arguments}) {layout} SETTINGS {", ".join(filter(None, settings))}"""
 
     def feed(target: str, select: str) -> str:
         view = f"{db}.{target}_feed {on_cluster}"
@@ -39,12 +47,12 @@ def migrations(db: str, on_cluster: str, engine: TableEngine) -> list[list[str]]
             kind Int64 CODEC(ZSTD), flags Int64 CODEC(ZSTD), outline String CODEC(ZSTD),
             origin Int64 CODEC(ZSTD), attributes String CODEC(ZSTD), detail Nullable(String) CODEC(ZSTD),
             origin_text String DEFAULT '' CODEC(ZSTD), revision Int64 DEFAULT 0 CODEC(ZSTD),
+            claim Int64 DEFAULT 0 CODEC(ZSTD),
             version UInt128 MATERIALIZED bitShiftLeft(toUInt128(seq), 64) + toUInt64(revision) CODEC(ZSTD)""",
             "Replacing",
             """PARTITION BY intDiv(received_ns, 86400000000000)
             PRIMARY KEY run_hash ORDER BY (run_hash, project_id, run_id, type, id)""",
             by="version",
-            grain=512,
         ),
         table(
             "origins",
@@ -61,10 +69,10 @@ def migrations(db: str, on_cluster: str, engine: TableEngine) -> list[list[str]]
             records SimpleAggregateFunction(sum, Int64), spans SimpleAggregateFunction(sum, Int64),
             starts SimpleAggregateFunction(groupUniqArrayArray, Array(Int64)),
             mark SimpleAggregateFunction(min, Int64),
-            INDEX known run_hash TYPE bloom_filter(0.001) GRANULARITY 1""",
+            INDEX known run_hash TYPE bloom_filter(0.00001) GRANULARITY 1,
+            INDEX recent last_ns TYPE minmax GRANULARITY 1""",
             "Aggregating",
             "PRIMARY KEY run_hash ORDER BY (run_hash, project_id, run_id)",
-            grain=512,
         ),
         table(
             "pending",
@@ -101,7 +109,6 @@ def migrations(db: str, on_cluster: str, engine: TableEngine) -> list[list[str]]
             "Replacing",
             "PRIMARY KEY start_ns ORDER BY (start_ns, run_hash, project_id, id)",
             by="version",
-            grain=1024,
         ),
         table("erased_runs", "key_hash Int64", "Replacing", "ORDER BY key_hash"),
         table("unpurged", "mark Int64", "", "ORDER BY mark"),
@@ -121,7 +128,8 @@ def migrations(db: str, on_cluster: str, engine: TableEngine) -> list[list[str]]
             "directory",
             f"""SELECT run_hash, project_id, run_id, min(received_ns) AS first_ns,
                 max(received_ns) AS last_ns, max(seq) AS last_seq, count() AS records,
-                countIf(type = 0) AS spans, toInt64(rand64()) AS mark
+                countIf(type = 0) AS spans, groupUniqArrayIf(claim, claim != 0) AS starts,
+                toInt64(rand64()) AS mark
             FROM {db}.records GROUP BY run_hash, project_id, run_id""",
         ),
         feed(

@@ -46,6 +46,7 @@ class ClickHouseStore(SqlStore):
         meter: Meter = Meter(),
         table_engine: TableEngine | None = None,
         cluster_name: str = "",
+        requests_in_progress: Callable[[], int] = int,
     ) -> None:
         """An engine that can't be reached stops no start: every call raises `TryAgain` until it can."""
         on_cluster = f"ON CLUSTER '{cluster_name}'" if cluster_name else ""
@@ -62,7 +63,9 @@ class ClickHouseStore(SqlStore):
         self._directory = Directory(self.database)
         self.removal = Removal(self.database, self._directory)
         self._summaries = Summaries(self.database, self._directory, self.removal, self._outlines)
-        self._writer = Writer(self.database, self._summaries, limits.max_spans_per_run, meter)
+        self._writer = Writer(
+            self.database, self._summaries, limits.max_spans_per_run, meter, requests_in_progress
+        )
         self._user_sql = UserSql(self.database)
 
     def close(self) -> None:

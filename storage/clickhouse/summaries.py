@@ -4,9 +4,10 @@ Every insert leaves a row in `pending` for each of its runs. Any collector may s
 cancels the rows that it saw before it began. A summary's version comes from the run's directory entry, read
 before its records. That only grows, so a summary that is stored late never replaces one that covers more.
 
-Summaries are sorted by start time, which a further record can change. So a collector first claims the start
-in the directory, and stores with its summary a dead row under every other start that was claimed. A claim is
-pending work too, until its collector has seen that no rival claimed another start meanwhile.
+Summaries are sorted by start time, which a further record can change. So a start must first be claimed in the
+directory, and a summary is stored with a dead row under every other start that was claimed. A run's first
+insert mostly claims its start. A later claim is pending work too, until its collector has seen that the run
+did not grow meanwhile, for then every summary that covers more knows of the claim.
 """
 
 import logging
@@ -20,7 +21,7 @@ import pyarrow as pa
 from spanreel.model.batch import RunKey
 from spanreel.model.errors import TryAgain
 from spanreel.storage import run_rows
-from spanreel.storage.clickhouse.database import Database
+from spanreel.storage.clickhouse.database import SMALL, Database
 from spanreel.storage.clickhouse.directory import Directory, Entry, arrived_with
 from spanreel.storage.clickhouse.removal import Removal
 from spanreel.storage.prepared import Prepared
@@ -140,15 +141,15 @@ class Summaries:
             f"""SELECT run_hash, groupArray(mark), sum(size), toInt64(now() - max(at)) FROM (
                 SELECT run_hash, mark, max(records) AS size, max(since) AS at
                 FROM {self._database.name}.pending GROUP BY run_hash, mark HAVING sum(due) > 0
-            ) GROUP BY run_hash ORDER BY min(at)"""
+            ) GROUP BY run_hash ORDER BY min(at) {SMALL}"""
         )
         return {row[0]: _Work(*row[1:]) for row in rows}
 
     def _round(self, work: dict[int, _Work], written: dict[RunKey, _Written], everything: bool) -> None:
         entries = self._directory.by_hash(work)
         if not everything:
-            waiting = {digest(k[1]) for k, entry in entries.items() if _can_wait(entry, work[digest(k[1])])}
-            entries = {key: entry for key, entry in entries.items() if digest(key[1]) not in waiting}
+            waiting = {entry.run_hash for entry in entries.values() if _can_wait(entry, work[entry.run_hash])}
+            entries = {key: entry for key, entry in entries.items() if entry.run_hash not in waiting}
             work = {run_hash: due for run_hash, due in work.items() if run_hash not in waiting}
         done = [(run_hash, mark) for run_hash, due in work.items() for mark in due.marks]
         # A collector that looked for the tombstone just before it was written has stored what it must not.
@@ -164,28 +165,26 @@ class Summaries:
     def _summarise(
         self, entries: dict[RunKey, Entry], written: dict[RunKey, _Written]
     ) -> tuple[dict[RunKey, Entry], list[tuple[int, int]]]:
-        """Returns the runs for which a rival claimed another start meanwhile, and the claims that held."""
+        """Returns the runs that grew while a start was claimed for them, and the claims that held."""
         rows = self._rows(entries, written)
-        marks = {key: secrets.randbits(63) for key in rows}
-        claims, stored = [], []
+        claims, stored = {}, []
         for key, row in rows.items():
             entry = entries[key]
-            claims.append((*key, row[2], *entry[:3], marks[key], [row[_START]]))
-            stored.append((row[0], entry.last_seq, *row[2:], entry.records, True))
-            stored += [_dead(stored[-1], start) for start in entry.starts if start != row[_START]]
-        self._database.insert("directory", table_of(claims, _CLAIMS))
+            if row[_START] not in entry.starts:
+                claims[key] = *key, row[2], *entry[:3], secrets.randbits(63), [row[_START]]
+            live = row[0], entry.last_seq, *row[2:], entry.records, True
+            stored.append(live)
+            stored += [_dead(live, start) for start in entry.starts if start != row[_START]]
+        self._database.insert("directory", table_of(list(claims.values()), _CLAIMS))
         self._database.insert("summaries", table_of(stored, _ROWS))
-        after = self._directory.entries(rows)
-        deleted = {
-            k: e for k, e in entries.items() if k not in rows or k not in after or not after[k].records
+        deleted = self._directory.deleted_since(entries) | (entries.keys() - rows)
+        self._removal.sweep({key: entries[key] for key in deleted})
+        overtaken = {
+            key: now
+            for key, now in self._directory.entries(claims.keys() - deleted).items()
+            if now.records != entries[key].records
         }
-        self._removal.sweep(deleted)
-        contested = {
-            key: after[key]
-            for key in rows.keys() - deleted.keys()
-            if not {rows[key][_START], *entries[key].starts}.issuperset(after[key].starts)
-        }
-        return contested, [(rows[key][2], marks[key]) for key in rows.keys() - contested.keys()]
+        return overtaken, [(claim[2], claim[-2]) for key, claim in claims.items() if key not in overtaken]
 
     def _rows(self, entries: dict[RunKey, Entry], written: dict[RunKey, _Written]) -> dict[RunKey, Row]:
         rows = {}
@@ -197,6 +196,11 @@ class Summaries:
             runs = self._read_outlines(rest, arrived_with(rest.values()))
             rows.update(zip(runs, run_rows.rows_of(runs), strict=True))
         return rows
+
+
+def start_of(piece_row: Row) -> int:
+    """A piece's row lacks the two columns of `seq`."""
+    return int(piece_row[_START - 2])
 
 
 def _can_wait(entry: Entry, work: _Work) -> bool:

@@ -1,55 +1,41 @@
 """Appends batches to `records`, in groups, and refuses what must not be stored."""
 
-import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from spanreel.model.batch import RunKey
 from spanreel.model.component import Meter
-from spanreel.storage.clickhouse.database import Database
+from spanreel.storage.clickhouse.database import SMALL, Database
 from spanreel.storage.clickhouse.dialect import ClickHouseStatement
-from spanreel.storage.clickhouse.summaries import Summaries
-from spanreel.storage.group_commit import GroupCommit
-from spanreel.storage.prepared import Prepared, Write
+from spanreel.storage.clickhouse.gathering import GatheringCommit
+from spanreel.storage.clickhouse.summaries import Summaries, start_of
+from spanreel.storage.prepared import Prepared
 from spanreel.storage.record_rows import SPAN, digest, key_digest
+from spanreel.storage.writer import GroupWriter
 
 
-class Writer:
+class Writer(GroupWriter):
     def __init__(
-        self, database: Database, summaries: Summaries, max_spans_per_run: int, meter: Meter
+        self,
+        database: Database,
+        summaries: Summaries,
+        max_spans_per_run: int,
+        meter: Meter,
+        requests_in_progress: Callable[[], int],
     ) -> None:
-        self._database, self._summaries, self._meter = database, summaries, meter
+        super().__init__(max_spans_per_run, meter)
+        self._database, self._summaries = database, summaries
         self._sql = ClickHouseStatement(database.name)
-        self._max_spans = max_spans_per_run
         self._next_seq = 0
-        self.commits = GroupCommit(self._commit)
-        meter.gauge("commit_queue_depth", lambda: self.commits.depth)
+        self._new_runs: dict[RunKey, int] = {}
+        """The hash of each run in this group of which nothing is stored yet."""
+        self.commits = GatheringCommit(self._commit, requests_in_progress)
 
     def commit(self, prepared: Prepared) -> None:
         self._summaries.hold_back()
-        write = Write(prepared)
-        self.commits.submit(write)
-        if write.refusal:
-            raise write.refusal
-
-    def _commit(self, group: list[Write]) -> None:
-        started = time.perf_counter()
-        keys = {key for write in group for key in write.prepared.pieces}
-        erased, most_spans = self._look_up(keys)
-        for write in group:
-            if not erased.isdisjoint(write.prepared.pieces):
-                write.prepared = write.prepared.without(erased)
-            for key, piece in write.prepared.pieces.items():
-                most_spans[key] += piece.spans
-        if crowded := {key for key, count in most_spans.items() if count > self._max_spans}:
-            for write in group:
-                self._enforce_limit(write, crowded & write.prepared.pieces.keys())
-                self._append([write.prepared])
-        else:
-            self._append([write.prepared for write in group])
-        self._meter.observe("commit", time.perf_counter() - started)
+        super().commit(prepared)
 
     def _look_up(self, keys: set[RunKey]) -> tuple[set[RunKey], dict[RunKey, int]]:
         """The erased runs, and at most how many spans each run has. It also sets the next `seq`.
@@ -64,43 +50,50 @@ class Writer:
                 SELECT groupArray(key_hash) FROM {db}.erased_runs
                 WHERE {one_of("key_hash", list(key_hashes.values()))}
             ) AS tombstones, groupArray(run_hash), groupArray(spans), max(last_seq)
-            FROM {db}.directory WHERE {one_of("run_hash", list(run_hashes.values()))}""",
+            FROM {db}.directory WHERE {one_of("run_hash", list(run_hashes.values()))} {SMALL}""",
             prompt=True,
         )
         self._next_seq = max(self._next_seq, now_ns, last_seq + 1)
         stored = dict.fromkeys(run_hashes.values(), 0)
         for run_hash, count in zip(hashes, spans, strict=True):
             stored[run_hash] += count
+        known = set(hashes)
+        self._new_runs = {key: run_hash for key, run_hash in run_hashes.items() if run_hash not in known}
         buried = set(tombstones)
         erased = {key for key in keys if key_hashes[key] in buried}
         return erased, {key: stored[run_hashes[key]] for key in keys}
 
-    def _enforce_limit(self, write: Write, keys: set[RunKey]) -> None:
-        sql, over = self._sql, set()
-        for key in keys:
-            if ids := list(write.prepared.span_ids(key)):
-                [(others,)] = self._database.rows(
-                    f"""SELECT uniqExact(id) FROM {sql.record_copies}
-                    WHERE {sql.of_runs([key])} AND type = {SPAN} AND NOT {sql.one_of("id", ids)}"""
-                )
-                if others + len(ids) > self._max_spans:
-                    over.add(key)
-        if over:
-            write.refuse(over, self._max_spans)
+    def _other_spans(self, key: RunKey, ids: list[str]) -> int:
+        sql = self._sql
+        [(others,)] = self._database.rows(
+            f"""SELECT uniqExact(id) FROM {sql.record_copies}
+            WHERE {sql.of_runs([key])} AND type = {SPAN} AND NOT {sql.one_of("id", ids)}"""
+        )
+        return int(others)
 
     def _append(self, group: list[Prepared]) -> None:
         placed, tables = [], []
         for prepared in group:
-            if prepared.pieces:
-                base, table = self._next_seq, prepared.table
-                placed.append((prepared, base))
-                tables.append(table.set_column(0, "seq", pc.add(table["seq"], base)))
-                self._next_seq += prepared.seq_count
-        if tables:
-            origins = {k: v for prepared in group for k, v in prepared.origins.items()}
-            rows = with_origins(pa.concat_tables(tables).combine_chunks(), origins)
-            self._database.insert("records", rows, prompt=True)
-            self._summaries.note(placed)
+            base, table = self._next_seq, prepared.plain()
+            placed.append((prepared, base))
+            tables.append(table.set_column(0, "seq", pc.add(table["seq"], base)))
+            self._next_seq += prepared.seq_count
+        origins = {k: v for prepared in group for k, v in prepared.origins.items()}
+        rows = with_origins(pa.concat_tables(tables).combine_chunks(), origins)
+        claims = self._claims(group, rows["run_hash"])
+        self._database.insert("records", rows.append_column("claim", claims), prompt=True)
+        self._summaries.note(placed)
+
+    def _claims(self, group: list[Prepared], run_hashes: pa.ChunkedArray) -> pa.ChunkedArray:
+        """For each row, the start under which its run's first summary will probably be stored, or 0."""
+        starts = {
+            self._new_runs[key]: start_of(piece.row)
+            for prepared in group
+            for key, piece in prepared.pieces.items()
+            if piece.row and key in self._new_runs
+        }
+        places = pc.index_in(run_hashes, value_set=pa.array(starts, pa.int64()))
+        return pc.take(pa.array(starts.values(), pa.int64()), places).fill_null(0)
 
 
 def with_origins(table: pa.Table, origins: Mapping[int, bytes | str]) -> pa.Table:
