@@ -84,7 +84,8 @@ def through_escapes(pattern: str) -> str:
             return "(?:)"
         if token["quoted"] is not None:
             return "".join(_widened(re2.escape(char)) for char in token["quoted"])
-        return _widened(token[0])
+        # Any byte could be a line's end, which no match may pass.
+        return f"(?:{_widened('.')}?)" if token[0] == r"\C" else _widened(token[0])
 
     return _PATTERN_TOKEN.sub(widen, pattern)
 

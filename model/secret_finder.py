@@ -25,7 +25,9 @@ UNREADABLE = "unreadable"
 
 _MAX_LEVELS = 32
 _MAX_ROUNDS = 4
-_LEAF = re.compile(rb'"((?:[^"\\]++|\\.)*+)"(\s*+:)?|(-?\d[\d.eE+-]*+)')
+_IN_STRING = rb"[\0-!#-\[\]-\xff]*+"
+"""Anything but a quote or a backslash. `re` reads ranges twice as fast as a negated set."""
+_LEAF = re.compile(rb'"(%b(?:\\.%b)*+)"(\s*+:)?|(-?\d[\d.eE+-]*+)' % (_IN_STRING, _IN_STRING))
 _JSON_START = re.compile(rb'\s*+[\[{"]')
 _LAST_NAME = re.compile(rb"([A-Za-z][\w.-]*+)[^A-Za-z0-9]{0,6}\Z")
 _COUNTS_OR_IDENTIFIES = re.compile(

@@ -55,24 +55,25 @@ class SecretScan:
             try:
                 gates.append(re2.compile(own, re2_options(binary=False, by_line=True)))
             except re2.error:  # Too large once widened, so everything gets the close look.
-                gates.append(re2.compile(b"."))
+                gates.append(re2.compile(_any_of(["."])))
         return gates
 
     def suspects(self, items: Sequence[Any]) -> Sequence[int]:
         """The places of the items that may hold a secret, found with one RE2 call for each and one more."""
         try:
-            lines = _encoder.encode_lines(items)
+            lines = _encoder.encode_lines(enumerate(items))
         except (UnicodeError, TypeError, RecursionError):
             return range(len(items))
         found = set()
         for gate in self._gates:
-            position = index = 0
-            while position < len(lines) and (match := gate.search(lines, position)):
-                index += lines.count(b"\n", position, match.start())
-                found.add(index)
-                position, index = lines.index(b"\n", match.start()) + 1, index + 1
+            position = 0
+            while position < len(lines) and (match := gate.match(lines, position)):
+                start = lines.rfind(b"\n", 0, end := match.end()) + 1
+                found.add(int(lines[start + 1 : lines.index(b",", start)]))
+                position = lines.index(b"\n", end) + 1
         return sorted(found)
 
 
 def _any_of(patterns: list[str]) -> bytes:
-    return "|".join(f"(?:{pattern})" for pattern in patterns).encode()
+    """Reaches to the end of the first match. A search would look for its start too, which costs far more."""
+    return rf"\C*?(?U:{'|'.join(f'(?:{pattern})' for pattern in patterns)})".encode()

@@ -116,8 +116,8 @@ def add_functions(root: Cursor) -> None:
             return pa.chunked_array(_texts(cursor, firsts, slots.combine_chunks()), pa.string())
 
     root.create_function("unpacked", unpacked, ["BIGINT", "BIGINT"], "VARCHAR", type=ARROW)
-    takes, gives = ["BLOB", "VARCHAR", "BOOLEAN"], "STRUCT(slot BIGINT, text VARCHAR)[]"
-    root.create_function("found_in_pack", _found_in_packs, takes, gives, type=ARROW)
+    gives = "STRUCT(slot BIGINT, text VARCHAR)[]"
+    root.create_function("found_in_pack", _found_in_packs, ["BLOB", "VARCHAR", "BOOLEAN"], gives, type=ARROW)
 
 
 def _found_in_packs(packs: pa.ChunkedArray, patterns: pa.ChunkedArray, with_texts: pa.ChunkedArray) -> Any:
