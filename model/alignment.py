@@ -20,18 +20,21 @@ def shared_ends(left: Sequence[Hashable], right: Sequence[Hashable]) -> tuple[in
 
 def common_items(left: Sequence[Hashable], right: Sequence[Hashable]) -> list[Match]:
     """Index pairs of equal items, rising on both sides. Among equal choices, items match early."""
+    if len(left) == 1 == len(right):
+        return [(0, 0)] if left[0] == right[0] else []
     head, tail = shared_ends(left, right)
     left_end, right_end = len(left) - tail, len(right) - tail
     # An item that only one side has can never match, and leaving it out saves room in the window.
     shared = set(left[head:left_end]).intersection(right[head:right_end])
-    left_kept = [i for i in range(head, left_end) if left[i] in shared]
-    right_kept = [j for j in range(head, right_end) if right[j] in shared]
-    middle = _by_windows([left[i] for i in left_kept], [right[j] for j in right_kept])
-    return [
-        *((i, i) for i in range(head)),
-        *((left_kept[i], right_kept[j]) for i, j in middle),
-        *((left_end + i, right_end + i) for i in range(tail)),
-    ]
+    matches = [(i, i) for i in range(head)] if head else []
+    if shared:
+        left_kept = [i for i in range(head, left_end) if left[i] in shared]
+        right_kept = [j for j in range(head, right_end) if right[j] in shared]
+        middle = _by_windows([left[i] for i in left_kept], [right[j] for j in right_kept])
+        matches += [(left_kept[i], right_kept[j]) for i, j in middle]
+    if tail:
+        matches += zip(range(left_end, len(left)), range(right_end, len(right)), strict=True)
+    return matches
 
 
 def _by_windows(left: list[Hashable], right: list[Hashable]) -> list[Match]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable
+from itertools import count
 from operator import attrgetter
 from typing import Literal
 
@@ -155,12 +156,14 @@ def _align(left: list[Step], right: list[Step]) -> list[Pair]:
     keys = _Keys(left, right)
     fewest, best = len(left) + len(right) + 1, []
     for first in range(len(_LIKENESS) - 1):
-        matches = _match(keys, first, len(left), len(right))
-        left_keys, right_keys = keys[_UNCHANGED]
-        differences = len(left) + len(right) - len(matches)
-        differences -= sum(left_keys[i] == right_keys[j] for i, j in matches)
-        if differences < fewest:
-            fewest, best = differences, matches
+        # A likeness that tells no fewer steps apart than the one before would give the same pairing.
+        if first == 0 or keys[first] != keys[first - 1]:
+            matches = _match(keys, first, len(left), len(right))
+            left_keys, right_keys = keys[_UNCHANGED]
+            differences = len(left) + len(right) - len(matches)
+            differences -= sum([left_keys[i] == right_keys[j] for i, j in matches])
+            if differences < fewest:
+                fewest, best = differences, matches
         # Starting from `_UNCHANGED` finds the most unchanged steps, so only more pairs could do better.
         all_paired = first == _UNCHANGED and len(matches) == min(len(left), len(right))
         if all_paired or fewest == abs(len(left) - len(right)):
@@ -185,9 +188,9 @@ class _Keys(dict[int, tuple[list[int], list[int]]]):
 
     def __missing__(self, level: int) -> tuple[list[int], list[int]]:
         numbers: dict[Hashable, int] = {}
+        unused = count()
         left, right = (
-            [numbers.setdefault(key, len(numbers)) for key in map(_LIKENESS[level], steps)]
-            for steps in self._sides
+            list(map(numbers.setdefault, map(_LIKENESS[level], steps), unused)) for steps in self._sides
         )
         self[level] = left, right
         return left, right
@@ -196,16 +199,18 @@ class _Keys(dict[int, tuple[list[int], list[int]]]):
 def _match(keys: _Keys, first: int, left_length: int, right_length: int) -> list[Match]:
     """Matches by each likeness in turn, within the gaps that the surer ones left."""
     matches: list[Match] = []
+    gaps = [(0, 0, left_length, right_length)]
     for level in range(first, len(_LIKENESS)):
-        found: list[Match] = []
-        i = j = 0
-        for next_i, next_j in [*matches, (left_length, right_length)]:
-            if next_i > i and next_j > j:
-                left, right = keys[level]
-                found += [(i + a, j + b) for a, b in common_items(left[i:next_i], right[j:next_j])]
-            i, j = next_i + 1, next_j + 1
-        matches = sorted(matches + found)
-    return matches
+        wider, gaps = gaps, []
+        for i, j, left_end, right_end in wider:
+            left, right = keys[level]
+            found = [(i + a, j + b) for a, b in common_items(left[i:left_end], right[j:right_end])]
+            matches += found
+            for next_i, next_j in [*found, (left_end, right_end)]:
+                if next_i > i and next_j > j:
+                    gaps.append((i, j, next_i, next_j))
+                i, j = next_i + 1, next_j + 1
+    return sorted(matches)
 
 
 def _first_divergence(alignment: list[Pair]) -> int | None:

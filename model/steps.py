@@ -116,16 +116,18 @@ _READERS = {"tool": _read_tool, "llm": _read_model_call}
 
 
 def _text(messages: list[Message]) -> str | None:
-    parts = [_part_text(part) for message in messages for part in message.parts]
-    return "\n".join(filter(None, parts)) or None
+    texts = [
+        part.text if part.kind == "text" else _described(part)
+        for message in messages
+        for part in message.parts
+    ]
+    return "\n".join(filter(None, texts)) or None
 
 
-def _part_text(part: Part) -> str:
+def _described(part: Part) -> str:
     if part.kind == "tool_call":
         return f"{part.name}({_canonical(part.text)})"
-    if part.kind == "attachment":
-        return f"[{part.uri or part.media_type or part.name}]"
-    return part.text if part.kind == "text" else ""
+    return f"[{part.uri or part.media_type or part.name}]" if part.kind == "attachment" else ""
 
 
 def _canonical(text: str | None) -> str | None:

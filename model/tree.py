@@ -103,24 +103,27 @@ def walk(spans: Iterable[Span]) -> list[tuple[Span, int]]:
     for span in ordered:
         children.setdefault(span.parent_id if span.parent_id in by_id else None, []).append(span)
     walked: list[tuple[Span, int]] = []
-    seen: set[str] = set()
+    unseen = by_id.copy()
 
-    def descend(top: Span) -> None:
-        stack = [(top, 0)]
-        while stack:
-            span, depth = entry = stack.pop()
-            if span.id not in seen:
-                seen.add(span.id)
-                walked.append(entry)
-                stack.extend((child, depth + 1) for child in reversed(children.get(span.id, ())))
+    def descend(tops: list[Span]) -> None:
+        path = [iter(tops)]
+        while path:
+            depth = len(path) - 1
+            for span in path[-1]:
+                if unseen.pop(span.id, None) is not None:
+                    walked.append((span, depth))
+                    if span.id in children:
+                        path.append(iter(children[span.id]))
+                        break
+            else:
+                path.pop()
 
-    for top in children.get(None, ()):
-        descend(top)
-    for span in ordered:
-        if span.id not in seen:
+    descend(children.get(None, []))
+    for span in list(unseen.values()):
+        if span.id in unseen:
             # It is in a cycle or below one. Climbing until a span repeats finds the cycle.
             *_, last = span, *ancestors(span, by_id)
-            descend(by_id[last.parent_id or last.id])
+            descend([by_id[last.parent_id or last.id]])
     return walked
 
 

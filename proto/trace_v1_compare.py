@@ -1,5 +1,8 @@
 """Writes a comparison as a trace.compare.v1 document."""
 
+from typing import Any
+
+from msgspec import Struct
 from msgspec.structs import asdict
 
 from spanreel.model.comparison import Change, Comparison, Pair
@@ -10,7 +13,26 @@ from spanreel.proto.trace_v1_encode import Document, run_document
 COMPARE_SCHEMA_VERSION = "trace.compare.v1"
 
 
+class _StepRow(Struct, gc=False):
+    step: str
+    left_span_id: str | None
+    right_span_id: str | None
+    left_status: str | None
+    right_status: str | None
+    left_duration_ms: int | None
+    right_duration_ms: int | None
+    duration_delta_ms: int | None
+
+
+class _AlignmentRow(_StepRow, gc=False):
+    kind: str
+    tool_name: str | None
+    depth: int
+    changed: list[str]
+
+
 def comparison_document(comparison: Comparison, now_ns: int) -> Document:
+    """For msgspec to encode. Its rows are structs, which take half the time of dicts."""
     divergence = comparison.first_divergence
     return {
         "schema_version": COMPARE_SCHEMA_VERSION,
@@ -18,39 +40,36 @@ def comparison_document(comparison: Comparison, now_ns: int) -> Document:
         "right": run_document(comparison.right, now_ns),
         "delta": comparison.delta,
         "span_name_delta": comparison.span_name_delta,
-        "aligned_steps": [_pair_document(pair) for pair in comparison.aligned_steps],
+        "aligned_steps": [_StepRow(*_step_fields(pair)) for pair in comparison.aligned_steps],
         "alignment": [_alignment_row(pair) for pair in comparison.alignment],
         "first_divergence": divergence and _divergence_document(divergence, comparison.divergence_index),
         "notices": [asdict(notice) for notice in comparison.notices],
     }
 
 
-def _pair_document(pair: Pair) -> Document:
+def _step_fields(pair: Pair) -> tuple[Any, ...]:
     left, right = pair.left, pair.right
-    return {
-        "step": pair.step.label,
-        "left_span_id": left and left.span_id,
-        "right_span_id": right and right.span_id,
-        "left_status": left and left.status,
-        "right_status": right and right.status,
-        "left_duration_ms": left and left.duration_ms,
-        "right_duration_ms": right and right.duration_ms,
-        "duration_delta_ms": pair.duration_delta_ms,
-    }
+    return (
+        pair.step.label,
+        left and left.span_id,
+        right and right.span_id,
+        left and left.status,
+        right and right.status,
+        left and left.duration_ms,
+        right and right.duration_ms,
+        pair.duration_delta_ms,
+    )
 
 
-def _alignment_row(pair: Pair) -> Document:
-    row, step = _pair_document(pair), pair.step
-    row["kind"] = kind = pair.kind
-    row["tool_name"] = step.tool
-    row["depth"] = step.depth
-    row["changed"] = [change.field for change in pair.changes] if kind == "changed" else []
-    return row
+def _alignment_row(pair: Pair) -> _AlignmentRow:
+    step, kind = pair.step, pair.kind
+    changed = [change.field for change in pair.changes] if kind == "changed" else []
+    return _AlignmentRow(*_step_fields(pair), kind, step.tool, step.depth, changed)
 
 
 def _divergence_document(pair: Pair, index: int | None) -> Document:
     return {
-        **_alignment_row(pair),
+        **asdict(_alignment_row(pair)),
         "index": index,
         "left": pair.left and _step_document(pair.left),
         "right": pair.right and _step_document(pair.right),

@@ -1,3 +1,5 @@
+import msgspec
+
 from spanreel.model.comparison import compare
 from spanreel.model.summary import summarize
 from spanreel.proto.trace_v1 import decode_trace
@@ -8,7 +10,9 @@ from tests.proto.trace_v1_samples import sample, validate
 
 def compared(*requests):
     left, right = (processed(decode_trace(request, project_id=None, now_ns=1)) for request in requests)
-    document = comparison_document(compare(summarize(left), left, summarize(right), right), 1)
+    document = msgspec.to_builtins(
+        comparison_document(compare(summarize(left), left, summarize(right), right), 1)
+    )
     validate(document, "comparison")
     return document
 
