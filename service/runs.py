@@ -29,13 +29,15 @@ class Runs:
     def resolve(self, run_id: str, project_id: str | None = None) -> RunKey:
         """The one run with this id among the caller's projects. The other methods take its answer."""
         found = [key for key in self._store.locate([run_id]) if self._caller.covers(key[0])]
-        found = [key for key in found if project_id in (None, key[0])]
-        if not found:
+        return _the_one([key for key in found if project_id in (None, key[0])])
+
+    def summary(self, run_id: str, project_id: str | None = None) -> Run:
+        """Like `resolve`, and gives the run without its records, which is quick whatever its size."""
+        if project_id is not None and not self._caller.covers(project_id):
             raise _no_such_run()
-        if len(found) > 1:
-            projects = ", ".join(project for project, _ in found)
-            raise Conflict(f"That run id exists in several projects: {projects}. Name one with project_id.")
-        return found[0]
+        where = RunFilter(projects=None if project_id is None else (project_id,), ids=(run_id,))
+        found = {run.key: run for run in self.find(where, Page())[0]}
+        return found[_the_one(sorted(found))]
 
     def load(self, key: RunKey, *, payloads: bool = True) -> tuple[Run, Batch]:
         self._caller.require("agents:read", key[0])
@@ -128,6 +130,15 @@ class Runs:
             raise _no_such_run()
         self._store.write(batch)
         return self.disclosure.records(key[0], batch).annotations[0]
+
+
+def _the_one(found: list[RunKey]) -> RunKey:
+    if not found:
+        raise _no_such_run()
+    if len(found) > 1:
+        projects = ", ".join(project for project, _ in found)
+        raise Conflict(f"That run id exists in several projects: {projects}. Name one with project_id.")
+    return found[0]
 
 
 def _no_such_run() -> NotFound:

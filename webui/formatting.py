@@ -54,9 +54,10 @@ def duration(ms: float) -> str:
 def money(picos: int, currency: str | None) -> str:
     """Small amounts keep every micro-unit, and nothing above zero reads as zero."""
     micros = to_micros(picos)
-    decimals = 0 if not picos else 6 if micros < 10**4 else 4 if micros < 10**6 else 2
-    digits = f"{max(micros, bool(picos)) / 10**6:,.{decimals}f}"
-    return f"{'<' if picos and not micros else ''}{in_currency(digits, currency)}"
+    if not micros:
+        return f"<{in_currency('0.000001', currency)}" if picos else in_currency("0", currency)
+    style = ".6f" if micros < 10**4 else ".4f" if micros < 10**6 else ",.2f"
+    return in_currency(format(micros / 10**6, style), currency)
 
 
 def in_currency(digits: str, currency: str | None) -> str:

@@ -1,7 +1,5 @@
 """Lays a run's spans out as the rows of a waterfall, from their outline alone."""
 
-from functools import lru_cache
-
 import msgspec
 from markupsafe import Markup
 from msgspec import Struct
@@ -63,13 +61,8 @@ def state_of(span: Span) -> str:
     return "paused" if span.facts.paused else "open" if span.end_ns is None else ""
 
 
-@lru_cache(maxsize=1024)
-def _label(text: str) -> str:
-    return printable(text)
-
-
 def label(text: str) -> str:
-    return _label(text if len(text) <= _NAME_CHARACTERS else f"{text[:_NAME_CHARACTERS]}…")
+    return printable(text if len(text) <= _NAME_CHARACTERS else f"{text[:_NAME_CHARACTERS]}…")
 
 
 def lay_out(run: Run, outline: Batch, currency: str | None) -> Waterfall:
@@ -77,7 +70,7 @@ def lay_out(run: Run, outline: Batch, currency: str | None) -> Waterfall:
     start_ns = min((span.start_ns for span in outline.spans if span.start_ns), default=0)
     end_ns = max(map(end_of, outline.spans), default=0)
     rows = [_row(span, depth, start_ns, end_ns) for span, depth in walked]
-    by_id = {row.id: row for row in rows}
+    by_id = {row.id: row for row in rows} if outline.events else {}
     for loose in outline.events:
         if row := by_id.get(loose.span_id or ""):
             row.events += 1
@@ -89,16 +82,16 @@ def lay_out(run: Run, outline: Batch, currency: str | None) -> Waterfall:
 
 def _row(span: Span, depth: int, start_ns: int, end_ns: int) -> Row:
     facts, name = span.facts, label(span.name)
-    details = {"tool": facts.tool_name, "llm": facts.request_model or facts.model}
-    detail = details.get(facts.role)
-    offset = max(span.start_ns - start_ns, 0)
+    role = facts.role
+    detail = facts.request_model or facts.model if role == "llm" else role == "tool" and facts.tool_name
+    offset = span.start_ns - start_ns if span.start_ns else 0
     lasted = span.duration_ns
     return Row(
         span.id,
         name,
         label(detail) if detail and detail not in name else "",
         depth,
-        facts.role,
+        role,
         state_of(span),
         offset / 1e6,
         (end_ns - start_ns - offset if lasted is None else lasted) / 1e6,
@@ -113,19 +106,18 @@ def _add_usage(rows: list[Row], run: Run, currency: str | None) -> None:
     for call in run.calls:
         # What a sender declared beyond its spans is the root's.
         span_id = call.span_id or (rows[0].id if rows else None)
-        tokens, picos, unpriced = own.get(span_id, (0, 0, 0))
-        tokens += call.input_tokens + call.output_tokens
-        own[span_id] = tokens, picos + call.cost_picos, unpriced + call.unpriced_calls
+        usage = call.input_tokens + call.output_tokens, call.cost_picos, call.unpriced_calls
+        own[span_id] = _sum(usage, own.get(span_id))
     below: dict[int, tuple[int, int, int]] = {}
     for row in reversed(rows):
         mine, children = own.get(row.id), below.pop(row.depth + 1, None)
-        if total := _sum(mine, children):
+        if total := _sum(mine, children) if mine else children:
             tokens, picos, unpriced = total
-            below[row.depth] = _sum(total, below.get(row.depth)) or total
+            below[row.depth] = _sum(total, below.get(row.depth))
             row.tokens = f"{tokens:,}" if tokens else ""
             row.cost = money(picos, currency) if picos or (tokens and not unpriced) else ""
             row.gaps = "unpriced" if unpriced else "" if tokens or picos else "no usage"
 
 
-def _sum(a: tuple[int, int, int] | None, b: tuple[int, int, int] | None) -> tuple[int, int, int] | None:
-    return (a[0] + b[0], a[1] + b[1], a[2] + b[2]) if a and b else a or b
+def _sum(a: tuple[int, int, int], b: tuple[int, int, int] | None) -> tuple[int, int, int]:
+    return (a[0] + b[0], a[1] + b[1], a[2] + b[2]) if b else a

@@ -76,6 +76,40 @@ def test_the_cause_names_the_decision_made_before_the_failure_and_no_later_one(s
     )
 
 
+def test_a_large_runs_page_says_how_it_ended_and_leaves_its_steps_to_a_second_request(site, monkeypatch):
+    monkeypatch.setattr("spanreel.webui.pages.run_page.MOST_RECORDS_AT_ONCE", 2)
+    send(site, "large", "large", [model_call("a"), tool("b", "shell", at=20, status="error")], status="error")
+    first = site.http.get("/replay/large?span=a")
+    assert "Tokens 110" in words(first) and "A tool call failed" in words(first)
+    assert 'id="rows"' not in first.text
+    full = site.http.get(html.unescape(re.search(r'id="steps" href="([^"]*)"', first.text)[1]))
+    assert [row[0] for row in rows_of(full)[1:]] == ["a", "b"]
+    assert "Failing step tool.call shell" in words(full) and 'data-selected="a"' in full.text
+
+    seen = {"X-Seen-Version": re.search(r'data-version="([^"]*)"', full.text)[1]}
+    assert site.http.get("/replay/large", headers=seen).status_code == 204
+    send(site, "large", "large", [span("c", at=40)], status="error")
+    assert len(rows_of(site.http.get("/replay/large", headers=seen))) == 4
+
+
+def test_a_run_id_that_two_projects_have_needs_its_project(site):
+    for project in ("one", "two"):
+        send(site, project, "shared", task_id=f"task of {project}")
+    assert "several projects: one, two" in read(site, "/replay/shared", 409)
+    assert "task of two" in read(site, "/replay/shared", project_id="two")
+
+
+def test_the_charts_by_model_share_the_overviews_axis_and_filters(site):
+    for n, model in enumerate(("gpt-4o-mini", "gpt-4o")):
+        send(site, "usage", f"usage{n}", [model_call("a", model, at=n * 90_000)])
+    send(site, "not usage", "usage", [model_call("a", "elsewhere")])
+    page = site.http.get("/overview?project_id=usage").text
+    charts = site.http.get(html.unescape(re.search(r'data-load="(/overview/usage[^"]*)"', page)[1]))
+    assert "gpt-4o-mini 110" in words(charts) and "elsewhere" not in words(charts)
+    for part in (r'text-anchor="middle">([^<]*)', r'class="hit" x="([^"]*)', r"since=([^&]*)"):
+        assert set(re.findall(part, charts.text)) == set(re.findall(part, page)) != set()
+
+
 def test_a_run_with_only_events_shows_them_a_page_at_a_time(site):
     send(site, "events", "events", status="running")
     events = [{"name": f"note.{n}", "timestamp_ns": START + n} for n in range(201)]
@@ -121,6 +155,7 @@ def test_a_list_that_has_not_changed_is_not_sent_again(site):
     [
         ("/replay?since=soon", 400, "`since` must be an age"),
         ("/overview?modle=x", 400, "model"),
+        ("/overview/usage?first=soon", 400, "`first` must be a whole number"),
         ("/sessions?cursor=x", 400, "`cursor` must be"),
         ("/replay/nothing", 404, "no run with that id"),
         ("/replay/nothing?project_id=p", 404, "no run with that id"),
@@ -138,6 +173,7 @@ def test_times_at_the_ends_of_the_range_still_chart(site):
     send(site, "times", "late", [span("s") | {"start_ns": 2**63 - 2, "end_ns": 2**63 - 1}])
     for path in ("/overview", "/replay", "/replay/early", "/replay/late"):
         assert "Spanreel" in read(site, path, project_id="times")
+    assert "No usage" in read(site, "/overview/usage", project_id="times", last=10**17)
 
 
 def test_a_transcript_is_paged_and_says_why_it_cannot_be_replayed(site):
@@ -214,7 +250,7 @@ def test_each_key_sees_its_own_projects_content_and_actions(serve):
     assert "refused" in words(admin.get("/replay"))
 
     paths = (run, whole, "/replay", "/sessions", "/sessions/s", "/compare?left=r&right=r")
-    for path in (*paths, "/run/span?id=r&span=t"):
+    for path in (*paths, f"{run}&steps=1", "/run/span?id=r&span=t"):
         page = words(server.client("reader").get(path))
         assert "Content is withheld" in page and "private" not in page, path
     for path in (*paths, "/overview", "/agents"):
@@ -225,6 +261,8 @@ def test_each_key_sees_its_own_projects_content_and_actions(serve):
             "private|search<|refused since|bad_input", server.client("other").get(path).text
         ), path
     assert "shop" not in server.client("other").get("/replay").text
+    assert words(server.client("other").get("/switcher")) == "All projects elsewhere"
+    assert words(admin.get("/switcher")) == "All projects shop"
 
 
 def test_a_server_with_no_store_says_so(serve, tmp_path):

@@ -104,7 +104,7 @@ def show() -> Response:
 def known_good() -> BaseResponse:
     """Looked up only when asked for, so that it costs the run's page nothing."""
     runs = Runs(backend(), caller())
-    run, _ = runs.load(runs.resolve(request.args["id"], project_argument()), payloads=False)
+    run = runs.summary(request.args["id"], project_argument())
     good = runs.known_good(run)
     if good is None:
         raise NotFound(

@@ -4,7 +4,7 @@ import time
 from functools import cached_property
 from typing import Any
 
-from flask import Blueprint, Response, g, session
+from flask import Blueprint, Response, g, request, session
 from flask.blueprints import BlueprintSetupState
 from werkzeug.local import LocalProxy
 
@@ -17,9 +17,17 @@ from spanreel.service.disclosure import Disclosure
 from spanreel.service.runs import Runs
 from spanreel.webui import formatting, links, long_text, markup, wording
 from spanreel.webui.exchange import project_argument
-from spanreel.webui.guard import backend, caller
+from spanreel.webui.guard import backend, caller, requires
 
 blueprint = Blueprint("layout", __name__)
+
+_SECTIONS = {
+    "Runs": "run_list.show",
+    "Sessions": "session_pages.index",
+    "Replays": "replay_pages.index",
+    "Agents": "agent_pages.index",
+    "Overview": "overview.show",
+}
 
 
 class Viewer:
@@ -65,6 +73,14 @@ class Viewer:
         ]
 
 
+@blueprint.get("/switcher")
+@requires("agents:read")
+def projects() -> Response:
+    """Asked for when the menu opens, which spares every page a read of the store."""
+    endpoint = _SECTIONS.get(request.args.get("section", ""), _SECTIONS["Runs"])
+    return long_text.render("parts/projects.html", endpoint=endpoint)
+
+
 def needs_store() -> Response | None:
     """Runs before each page that shows runs."""
     return None if backend().has_store else long_text.render("no_store.html")
@@ -96,4 +112,4 @@ def _install(state: BlueprintSetupState) -> None:
     jinja.filters.update({function.__name__: function for function in filters})
     jinja.filters["money"] = lambda picos: formatting.money(picos, backend().currency)
     jinja.globals.update({function.__name__: function for function in functions})
-    jinja.globals.update(viewer=LocalProxy(_viewer), wording=wording)
+    jinja.globals.update(viewer=LocalProxy(_viewer), wording=wording, sections=_SECTIONS)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from flask import Blueprint, Response, request
 
+from spanreel.model.batch import MAX_TIME_NS
 from spanreel.model.errors import BadInput
 from spanreel.model.query import Grouping, Page, RunFilter, Totals
 from spanreel.service.runs import Runs
@@ -20,6 +21,7 @@ blueprint = Blueprint("overview", __name__)
 blueprint.before_request(needs_store)
 
 _TOP = 8
+_ENDS = ("first", "last")
 _COLOURS = ("c1", "c2", "c3", "c4", "c5", "c6")
 
 
@@ -29,19 +31,19 @@ def show() -> Response:
     runs = Runs(backend(), caller())
     try:
         where = run_query.run_filter(request.args)
-        axis = _axis(runs, where)
+        covered = _covered_seconds(runs, where)
     except BadInput as error:
         return render("overview.html", error.http_status, problem=str(error))
-    if axis is None:
+    if covered is None:
         return render("overview.html")
+    axis = _axis(*covered)
     bucket = f"time:{axis.step_ns}"
-    [overall], by_time, by_tag, by_model = runs.totals(
+    [overall], by_time, by_tag = runs.totals(
         where,
         [
             Grouping(percentiles=True),
             Grouping((bucket,), percentiles=True),
             Grouping((bucket, "failure_tag")),
-            Grouping((bucket, "model")),
         ],
     )
     return render(
@@ -50,9 +52,19 @@ def show() -> Response:
         runs=_runs_chart(axis, by_time, overall),
         failures=_failures_chart(axis, by_tag),
         latency=_latency_chart(axis, by_time, overall),
-        **_usage_charts(axis, by_model),
-        bucket_url=lambda start, **also: filtered("run_list.show", **_bounds(axis, where, start), **also),
+        bucket_url=_bucket_urls(axis, where),
+        usage_url=filtered(".usage", first=covered[0], last=covered[1]),
     )
+
+
+@blueprint.get("/overview/usage")
+@requires("agents:read")
+def usage() -> Response:
+    """The charts by model, on the page's axis. They read every call, so the page does not wait for them."""
+    where = run_query.run_filter(request.args, also=_ENDS)
+    axis = _axis(*(run_query.argument(request.args, end, run_query.whole_number) or 0 for end in _ENDS))
+    [by_model] = Runs(backend(), caller()).totals(where, [Grouping((f"time:{axis.step_ns}", "model"))])
+    return render("parts/usage.html", **_usage_charts(axis, by_model), bucket_url=_bucket_urls(axis, where))
 
 
 @blueprint.get("/overview/rankings")
@@ -69,18 +81,26 @@ def rankings() -> Response:
     )
 
 
-def _axis(runs: Runs, where: RunFilter) -> TimeAxis | None:
-    """Covers the range asked for, and where that is open, the runs."""
+def _covered_seconds(runs: Runs, where: RunFilter) -> tuple[int, int] | None:
+    """The range asked for, and where that is open, that of the runs."""
     latest, _ = runs.find(where, Page(limit=1))
     if not latest:
         return None
     if where.since_ns is not None:
+        first_ns = where.since_ns
         last_ns = where.until_ns - 1 if where.until_ns else max(time.time_ns(), latest[0].start_ns)
-        return time_axis(where.since_ns, last_ns)
-    earliest = runs.find(where, Page(limit=1, descending=False))[0] or latest
-    return time_axis(
-        earliest[0].start_ns or earliest[0].created_ns, latest[0].start_ns or latest[0].created_ns
-    )
+    else:
+        earliest = runs.find(where, Page(limit=1, descending=False))[0] or latest
+        first_ns, last_ns = earliest[0].start_ns, latest[0].start_ns
+    return max(first_ns, 0) // 10**9, max(last_ns, 0) // 10**9
+
+
+def _axis(first_second: int, last_second: int) -> TimeAxis:
+    return time_axis(*(min(second * 10**9, MAX_TIME_NS) for second in (first_second, last_second)))
+
+
+def _bucket_urls(axis: TimeAxis, where: RunFilter) -> Callable[..., str]:
+    return lambda start, **also: filtered("run_list.show", **_bounds(axis, where, start), **also)
 
 
 def _bounds(axis: TimeAxis, where: RunFilter, start_ns: int) -> dict[str, str]:

@@ -14,6 +14,7 @@ from spanreel.model.batch import GENERATED_ROOT_ID, Batch, Event, RunKey, Span
 from spanreel.model.cause import find_cause
 from spanreel.model.errors import NotFound
 from spanreel.model.messages import Conversation, ToolIO, conversation, tool_io
+from spanreel.model.run import Run
 from spanreel.model.tree import with_generated_root
 from spanreel.service.runs import Runs
 from spanreel.webui import run_query
@@ -21,7 +22,7 @@ from spanreel.webui.api.runs import AnnotationRequest
 from spanreel.webui.exchange import json_response, project_argument
 from spanreel.webui.forms import lines, typed
 from spanreel.webui.guard import backend, caller, requires
-from spanreel.webui.links import run_url
+from spanreel.webui.links import here, run_url
 from spanreel.webui.long_text import render
 from spanreel.webui.pages.layout import needs_store
 from spanreel.webui.waterfall import label, lay_out, state_of
@@ -29,6 +30,7 @@ from spanreel.webui.waterfall import label, lay_out, state_of
 blueprint = Blueprint("run_page", __name__)
 blueprint.before_request(needs_store)
 
+MOST_RECORDS_AT_ONCE = 1000
 _MOST_MARKED_SPANS = 20
 _MOST_MARKS = 50
 
@@ -77,11 +79,24 @@ def _resolved(run_id: str) -> tuple[Runs, RunKey]:
 @blueprint.get("/replay/<run_id>")
 @requires("agents:read")
 def show(run_id: str) -> Response:
-    runs, key = _resolved(run_id)
-    run, outline = runs.load(key, payloads=False)
-    version = f"{run.updated_ns} {run.span_count} {run.status_at(time.time_ns()) == 'running'}"
-    if request.headers.get("X-Seen-Version") == version:
+    """A large run gets only what its summary says, and the browser asks for the page again with `steps`."""
+    if "steps" in request.args or "whole" in request.args:
+        return _with_steps(*_resolved(run_id))
+    runs, seen = Runs(backend(), caller()), request.headers.get("X-Seen-Version")
+    run = runs.summary(run_id, project_argument())
+    if seen == _version(run):
         return Response(status=204)
+    if seen is None and run.span_count + run.event_count > MOST_RECORDS_AT_ONCE:
+        return render("run.html", run=run, version=_version(run), steps_url=here(steps=1))
+    return _with_steps(runs, run.key)
+
+
+def _version(run: Run) -> str:
+    return f"{run.updated_ns} {run.span_count} {run.status_at(time.time_ns()) == 'running'}"
+
+
+def _with_steps(runs: Runs, key: RunKey) -> Response:
+    run, outline = runs.load(key, payloads=False)
     outline = with_generated_root(outline)
 
     @cache
@@ -100,7 +115,7 @@ def show(run_id: str) -> Response:
         outline=outline,
         waterfall=waterfall,
         cause=cause,
-        version=version,
+        version=_version(run),
         panel=_panel(whole(selected)) if selected else None,
         lost_span=bool(wanted[0]) and wanted[0] not in ids,
         stray_events=sum(loose.span_id not in ids for loose in outline.events),

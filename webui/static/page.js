@@ -51,7 +51,8 @@ export async function ask(url, options) {
   throw new Error(said ?? `The server answered ${response.status}.`);
 }
 
-export const fragment = async (url, options) => [...parse(await (await ask(url, options)).text()).childNodes];
+export const bodyAt = async (url, options) => parse(await (await ask(url, options)).text());
+export const fragment = async (url, options) => [...(await bodyAt(url, options)).childNodes];
 
 /** This page's newer copy of a region that has `data-version`, or null if nothing has changed. */
 export async function newer(region) {
@@ -104,7 +105,7 @@ async function load(holder, into) {
 
 localTimes(document);
 for (const holder of $$("div[data-load]")) load(holder, holder);
-on("toggle", "details[data-load][open]", (holder) => load(holder, $(".inside", holder)));
+on("toggle", "details[data-load][open]", (holder) => load(holder, holder.lastElementChild));
 
 for (const region of $$("[data-refresh]")) {
   poll(region, 500, async () => {

@@ -1,5 +1,5 @@
 // A run's page: joins the waterfall to the side panel, the address, the search box and the keyboard.
-import { $, $$, ask, fragment, isPlainClick, isShortcut, newer, on, poll, swap } from "./page.js";
+import { $, $$, ask, bodyAt, fragment, isPlainClick, isShortcut, newer, on, poll, swap } from "./page.js";
 import { Waterfall } from "./waterfall.js";
 
 const MARKS_A_REQUEST = 20;
@@ -8,6 +8,7 @@ const tree = $("#tree");
 const panel = $("#panel");
 const search = $("[data-search]");
 const withSpan = (url, row) => `${url}&span=${encodeURIComponent(row.id)}`;
+const failure = (error) => Object.assign(document.createElement("p"), { className: "notice bad", role: "alert", textContent: error.message });
 const waterfall = new Waterfall(tree, (row) => withSpan(tree.dataset.page, row), wantMarks);
 
 let marksTimer;
@@ -61,6 +62,7 @@ function loadRows() {
   $("#next-failure").hidden = !waterfall.rows.some((row) => row.state === "failed");
   $("#fold").hidden = $("#zoom").hidden = !branches().length;
   tree.hidden = !waterfall.rows.length;
+  if (search.value) find(search.value);
 }
 
 let request;
@@ -77,7 +79,7 @@ async function showPanel(row) {
     panel.replaceChildren(...(await fragment(withSpan(tree.dataset.panel, row), { signal: request.signal })));
   } catch (error) {
     if (error.name === "AbortError") return;
-    panel.replaceChildren(Object.assign(document.createElement("p"), { className: "notice bad", textContent: error.message }));
+    panel.replaceChildren(failure(error));
   }
   for (const section of $$(".section", panel).filter((each) => opened.has(title(each)))) {
     section.open = true;
@@ -184,16 +186,29 @@ document.addEventListener("keydown", (event) => {
   act(waterfall.selected);
 });
 
-loadRows();
-const first = waterfall.find(decodeURIComponent(tree.dataset.selected));
-if (first) waterfall.select(first);
-tree.dataset.ready = "";
-
-poll($("#summary"), 2000, async () => {
-  const fresh = await newer($("#summary"));
-  if (!fresh) return;
-  swap($("#summary"), fresh);
+function start(selectedId) {
   loadRows();
-  if (search.value) find(search.value);
-  if (!waterfall.selected) select(waterfall.rows[0]);
-});
+  const first = waterfall.find(decodeURIComponent(selectedId));
+  if (first) waterfall.select(first);
+  tree.dataset.ready = "";
+  poll($("#summary"), 2000, async () => {
+    const fresh = await newer($("#summary"));
+    if (!fresh) return;
+    swap($("#summary"), fresh);
+    loadRows();
+    if (!waterfall.selected) select(waterfall.rows[0]);
+  });
+}
+
+/** A large run's page comes without its steps, and takes them from a full copy of itself. */
+function complete(full) {
+  swap($("#summary"), $("#summary", full));
+  for (const part of ["#panel", ".workspace > .rest"]) $(part).replaceChildren(...$(part, full).childNodes);
+  $("#waiting").remove();
+  panel.hidden = false;
+  start($("#tree", full).dataset.selected);
+  document.getElementById(location.hash.slice(1))?.scrollIntoView();
+}
+
+if ($("#steps")) bodyAt($("#steps").href).then(complete, (error) => $("#waiting").replaceWith(failure(error)));
+else start(tree.dataset.selected);

@@ -1,7 +1,7 @@
 // The span tree. Only the rows in view exist in the page, so its size does not matter.
 
 const ROW_HEIGHT = 28;
-const SPARE_ROWS = 12;
+const SPARE_ROWS = 8;
 const DEEPEST_INDENT = 12;
 
 function element(tag, className, ...children) {
@@ -26,6 +26,7 @@ export class Waterfall {
   #byId = new Map();
   #drawn = new Map();
   #query = "";
+  #drawIsDue = false;
 
   /** `linkOf` gives a row's address, and `onDraw` hears which rows came into view. */
   constructor(tree, linkOf, onDraw) {
@@ -96,7 +97,7 @@ export class Waterfall {
     else if (distance > 0) this.tree.scrollTop += top < scrollTop ? -distance : distance;
     this.#drawn.get(earlier)?.setAttribute("aria-selected", false);
     this.#drawn.get(row)?.setAttribute("aria-selected", true);
-    this.#draw();
+    this.#drawSoon();
   }
 
   addMarks(row, marks) {
@@ -116,10 +117,17 @@ export class Waterfall {
     this.canvas.style.height = `${this.shown.length * ROW_HEIGHT}px`;
     this.canvas.replaceChildren();
     this.#drawn.clear();
-    this.#draw();
+    this.#drawSoon();
+  }
+
+  /** Loading, searching and selecting often come together, and only the rows that end up in view matter. */
+  #drawSoon() {
+    if (!this.#drawIsDue) queueMicrotask(() => this.#draw());
+    this.#drawIsDue = true;
   }
 
   #draw() {
+    this.#drawIsDue = false;
     const first = Math.max(Math.floor(this.tree.scrollTop / ROW_HEIGHT) - SPARE_ROWS, 0);
     const inView = this.shown.slice(first, first + Math.ceil(this.tree.clientHeight / ROW_HEIGHT) + 2 * SPARE_ROWS);
     const wanted = new Set(inView);

@@ -127,6 +127,35 @@ def test_a_large_run_is_walked_folded_searched_and_zoomed_by_keyboard(page, site
     expect(page).to_have_url(re.compile(r"&span=s12\.3$"))
 
 
+def test_a_large_runs_steps_join_its_page_or_say_why_not(page, site, audit):
+    spans = [span(f"s{n}", f"item {n}", at=n) for n in range(1000)]
+    spans += [tool("t", "read", at=1000), tool("u", "shell", at=1020, status="error")]
+    send(site, "late", "r", spans, status="error", artifacts=[{"path": "report.txt"}])
+    held = []
+    page.route("**/*steps=1", lambda route: held.append(route))
+    page.goto("/replay/r?project_id=late", wait_until="domcontentloaded")
+    expect(page.get_by_text("Loading 1,003 spans")).to_be_visible()
+    audit()
+    page.get_by_label("Find a span").fill("tool.call")
+    [request] = held
+    request.continue_()
+    expect(page.get_by_label("Cause")).to_contain_text("tool.call read")
+    expect(page.get_by_role("treeitem")).to_have_count(3)
+    expect(selected(page)).to_contain_text("shell")
+    expect(page.locator("#panel")).to_contain_text("shell")
+    expect(page.get_by_text("report.txt")).to_be_visible()
+
+    page.unroute("**/*steps=1")
+    page.get_by_label("Note").fill("seen")
+    page.get_by_role("button", name="Annotate").click()
+    expect(page.locator("#annotations").get_by_text("seen")).to_be_in_viewport()
+
+    page.route("**/*steps=1", lambda route: route.abort())
+    page.reload()
+    expect(page.get_by_role("alert")).to_contain_text("can't be reached")
+    page.problems[:] = [problem for problem in page.problems if "ERR_FAILED" not in problem]
+
+
 def test_cycles_and_deep_chains_show_each_span_once(page, site):
     chain = [span(f"c{n}", f"link {n}", f"c{n - 1}" if n else None, at=n) for n in range(5000)]
     send(
