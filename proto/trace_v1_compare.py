@@ -1,6 +1,7 @@
 """Writes a comparison as a trace.compare.v1 document."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -11,6 +12,8 @@ from spanreel.model.text_diff import diff_words
 from spanreel.proto.trace_v1_encode import Document, run_document
 
 COMPARE_SCHEMA_VERSION = "trace.compare.v1"
+
+_Row = TypeVar("_Row")
 
 
 class _StepRow(Struct, gc=False):
@@ -40,16 +43,16 @@ def comparison_document(comparison: Comparison, now_ns: int) -> Document:
         "right": run_document(comparison.right, now_ns),
         "delta": comparison.delta,
         "span_name_delta": comparison.span_name_delta,
-        "aligned_steps": [_StepRow(*_step_fields(pair)) for pair in comparison.aligned_steps],
+        "aligned_steps": [_row(_StepRow, pair) for pair in comparison.aligned_steps],
         "alignment": [_alignment_row(pair) for pair in comparison.alignment],
         "first_divergence": divergence and _divergence_document(divergence, comparison.divergence_index),
         "notices": [asdict(notice) for notice in comparison.notices],
     }
 
 
-def _step_fields(pair: Pair) -> tuple[Any, ...]:
+def _row(shape: Callable[..., _Row], pair: Pair, *more: object) -> _Row:
     left, right = pair.left, pair.right
-    return (
+    return shape(
         pair.step.label,
         left and left.span_id,
         right and right.span_id,
@@ -58,13 +61,14 @@ def _step_fields(pair: Pair) -> tuple[Any, ...]:
         left and left.duration_ms,
         right and right.duration_ms,
         pair.duration_delta_ms,
+        *more,
     )
 
 
 def _alignment_row(pair: Pair) -> _AlignmentRow:
     step, kind = pair.step, pair.kind
     changed = [change.field for change in pair.changes] if kind == "changed" else []
-    return _AlignmentRow(*_step_fields(pair), kind, step.tool, step.depth, changed)
+    return _row(_AlignmentRow, pair, kind, step.tool, step.depth, changed)
 
 
 def _divergence_document(pair: Pair, index: int | None) -> Document:

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from spanreel.model.messages import Message, Part, ToolIO, conversation, tool_io
+from spanreel.model.messages import Message, Part, RequestReader, ToolIO, conversation, tool_io
 from tests.model.traces import TOOL_CALL, TOOL_RESULT, assistant, chat, event, log, span, tool, user
 
 ARGUMENTS = '{"q":"x"}'
@@ -86,10 +86,19 @@ def test_flattened_messages_keep_their_numeric_order():
     assert [message.text for message in conversation(span("s", attributes=attributes)).input] == ["m2", "m10"]
 
 
-def test_instructions_come_first_and_roles_can_be_chosen():
+def test_a_remembered_request_is_never_taken_for_another():
+    requests = RequestReader()
+    texts = [requests([{"role": "user", "content": said}])[0].text for said in (1, True, 1.0, "a", 1)]
+    assert texts == ["1", "true", "1.0", "a", "1"]
+
+
+def test_instructions_come_first_and_a_request_can_be_read_alone():
     call = chat("a", attributes={"gen_ai.system_instructions": "Be brief"}, said=SHAPES["genai"], answer="Yo")
     assert conversation(call).input[0] == Message("system", [Part("text", "Be brief")])
-    assert [message.role for message in conversation(call, input_roles=("user",)).input] == ["user", "user"]
+    requests = RequestReader()
+    for _ in range(2):
+        asked = conversation(call, read_input=requests).input
+        assert [message.role for message in asked] == ["system", "user", "user"]
     assert conversation(call).output == [Message("assistant", [Part("text", "Yo")])]
 
 
