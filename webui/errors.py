@@ -1,13 +1,13 @@
 """Turns errors into answers: JSON for the API, a page for the viewer."""
 
 from flask import Flask, Response, make_response, redirect, render_template, request, url_for
-from werkzeug.exceptions import HTTPException
+from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 from werkzeug.wrappers import Response as BaseResponse
 
 from spanreel.collector.failure import unexpected
 from spanreel.model.errors import SpanreelError
 from spanreel.webui.exchange import json_response
-from spanreel.webui.guard import backend, is_api_request
+from spanreel.webui.guard import MAX_FORM_MIB, backend, is_api_request
 
 INGEST_BLUEPRINTS = {"ingest": "trace.v1", "imports": "import"}
 """Refusals on these are shown in the viewer, under the name given."""
@@ -26,6 +26,8 @@ def _answer(error: Exception) -> BaseResponse:
             error.description or "",
         )
         headers = {name: value for name, value in error.get_headers() if name == "Allow"}
+        if isinstance(error, RequestEntityTooLarge):
+            message = f"A form may hold {MAX_FORM_MIB} MiB at most. Go back and shorten what you typed."
     else:
         known = error if isinstance(error, SpanreelError) else unexpected(error, str(request.endpoint))
         status, code, message = known.http_status, known.code, str(known)

@@ -16,7 +16,7 @@ from spanreel.service.backend import Backend
 View = TypeVar("View", bound=Callable[..., object])
 
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
-_MAX_FORM_BYTES = 2**20
+MAX_FORM_MIB = 1
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -71,7 +71,7 @@ def install(app: Flask, backend: Backend, cookie_secret: bytes) -> None:
         SESSION_COOKIE_NAME=f"spanreel_{hashlib.sha256(cookie_secret).hexdigest()[:8]}",
         SESSION_COOKIE_SAMESITE="Lax",
         SESSION_COOKIE_SECURE=public_url.startswith("https:") if public_url else bool(backend.config.tls),
-        MAX_CONTENT_LENGTH=_MAX_FORM_BYTES,
+        MAX_CONTENT_LENGTH=MAX_FORM_MIB * 2**20,
     )
     app.jinja_env.globals["csrf_token"] = csrf_token
     app.before_request(_check)

@@ -92,6 +92,21 @@ def test_a_large_runs_page_says_how_it_ended_and_leaves_its_steps_to_a_second_re
     assert len(rows_of(site.http.get("/replay/large", headers=seen))) == 4
 
 
+def test_a_result_in_a_spans_output_is_named_after_its_call(site):
+    parts = [
+        {"type": "tool_call", "id": "c1", "name": "lookup", "arguments": {}},
+        {"type": "tool_call_response", "id": "c1", "response": "found"},
+    ]
+    said = {"gen_ai.output.messages": json.dumps([{"role": "assistant", "parts": parts}])}
+    send(site, "named", "named", [model_call("a", attributes=said)])
+    assert "Result of lookup found" in read(site, "/run/span", id="named", span="a")
+
+
+def test_a_form_that_is_too_large_is_told_the_limit(site):
+    refused = site.client().post("/run/annotations?id=r", data={"note": "a" * 2**20})
+    assert "may hold 1 MiB at most" in words(refused, 413)
+
+
 def test_a_run_id_that_two_projects_have_needs_its_project(site):
     for project in ("one", "two"):
         send(site, project, "shared", task_id=f"task of {project}")

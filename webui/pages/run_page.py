@@ -45,7 +45,7 @@ class Panel(Struct, dict=True):
     @cached_property
     def tool_names(self) -> dict[str, str]:
         """By call id, since a result seldom says which tool it is from."""
-        messages = self.conversation.input if self.conversation else []
+        messages = self.conversation.input + self.conversation.output if self.conversation else []
         return {part.call_id: part.name for m in messages for part in m.parts if part.call_id and part.name}
 
 
