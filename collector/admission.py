@@ -29,6 +29,10 @@ class Admission:
         self._started: dict[Hold, float] = {}
         self.held_bytes = 0
 
+    def requests(self) -> int:
+        """How many hold room."""
+        return len(self._started)
+
     @contextmanager
     def hold(self, size: int = 0, *, announced: int = 0) -> Iterator["Hold"]:
         """Waits briefly for room, else raises `TryAgain`. A request that is alone always fits.

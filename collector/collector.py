@@ -42,7 +42,9 @@ class Collector:
         shared: dict[str, Any] = {"limits": config.limits, "conventions": config.conventions, "meter": meter}
         context = Context(data_dir=data_dir, **shared)
         self.processors: dict[str, Processor] = self._build("processors", lambda id: replace(context, id=id))
-        self.exporters: dict[str, Exporter] = self._build("exporters", lambda id: replace(context, id=id))
+        self.exporters: dict[str, Exporter] = self._build(
+            "exporters", lambda id: replace(context, id=id, requests_in_progress=self.admission.requests)
+        )
         self.pipelines = {name: self._pipeline(name) for name in config.service.pipelines}
         self.workers = {p: Workers(p, context, config.service.workers) for p in self.pipelines.values()}
         shared |= {"admission": self.admission, "access": access, "tls": config.tls, "host": host}

@@ -46,7 +46,12 @@ class ClickHouseExporter(StoreExporter):
 
         config, context = self.config, self.context
         return ClickHouseStore(
-            self._address, context.limits, context.meter, config.table_engine, config.cluster_name
+            self._address,
+            context.limits,
+            context.meter,
+            config.table_engine,
+            config.cluster_name,
+            context.requests_in_progress,
         )
 
     def exists_in(self, data_dir: Path) -> bool:

@@ -46,6 +46,8 @@ class Context:
     limits: Limits = field(default_factory=Limits)
     conventions: ConventionSettings = field(default_factory=ConventionSettings)
     meter: Meter = field(default_factory=Meter)
+    requests_in_progress: Callable[[], int] = int
+    """For an exporter: how many requests the server is working on, its callers' among them."""
 
 
 class Component:
