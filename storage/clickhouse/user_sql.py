@@ -16,6 +16,7 @@ from clickhouse_connect.driver.exceptions import DatabaseError, InternalError, N
 
 from spanreel.model.errors import BadInput, LimitExceeded
 from spanreel.model.query import Table
+from spanreel.model.settings import MIB
 from spanreel.storage.cells import MAX_RESULT_BYTES, cell
 from spanreel.storage.clickhouse.database import Database
 from spanreel.storage.clickhouse.dialect import ClickHouseStatement
@@ -72,11 +73,13 @@ class UserSql:
         views = Views(statement, projects, hidden_projects).by_name()
         # Inside view() none of the user's aliases is seen, so none can stand in for a column.
         named = ", ".join(f"{name} AS (SELECT * FROM view({text}))" for name, text in views.items())
-        whole = f"WITH {named} SELECT * FROM ({checked})"
+        # The setting max_result_bytes counts a repeated value once, though each row of the answer has it.
+        whole = f"""WITH {named} SELECT * FROM (SELECT * FROM ({checked}) LIMIT {max_rows + 1:d})
+            QUALIFY NOT throwIf(sum(byteSize(*)) OVER (ROWS UNBOUNDED PRECEDING) > {MAX_RESULT_BYTES})"""
         limits = f"""SETTINGS max_execution_time = {timeout_seconds!r}, readonly = 2,
-            max_memory_usage = {_MAX_MEMORY_BYTES}, max_result_bytes = {MAX_RESULT_BYTES}"""
+            max_memory_usage = {_MAX_MEMORY_BYTES}, query_plan_enable_multithreading_after_window_functions = 0"""
         with self._client(timeout_seconds) as client:
-            result = client.query(f"{whole} LIMIT {max_rows + 1:d} {limits}", tz_mode="naive_utc")
+            result = client.query(f"{whole} {limits}", tz_mode="naive_utc")
             columns, rows = list(result.column_names), result.result_rows
             if not columns:  # An answer with no rows comes without the names.
                 empty = client.raw_query(f"{whole} LIMIT 0 {limits}", fmt="JSONCompactEachRowWithNames")
@@ -185,8 +188,10 @@ def _nodes(lines: list[str]) -> list[_Node]:
 def _explained(error: DatabaseError, timeout_seconds: float) -> BadInput:
     if error.name in ("TIMEOUT_EXCEEDED", "TOO_SLOW"):
         return too_slow(timeout_seconds)
+    if error.name == "FUNCTION_THROW_IF_VALUE_IS_NON_ZERO":
+        return LimitExceeded(f"The answer is larger than {MAX_RESULT_BYTES // MIB} MiB. Narrow the query.")
     if error.name in ("TOO_MANY_ROWS_OR_BYTES", "MEMORY_LIMIT_EXCEEDED"):
-        return LimitExceeded("The query needs too much memory, or its answer is too large. Narrow it.")
+        return LimitExceeded("The query needs too much memory. Narrow it.")
     # What follows the cause repeats the statement, views and all.
     text = str(error).partition("DB::Exception: ")[2]
     cause = re.split(r"(?i)[.:,]? (?:in scope|in query|while |expected one of)|\.? \([A-Z_]+\)", text)[0]

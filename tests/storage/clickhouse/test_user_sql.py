@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from spanreel.model.batch import Declaration, Event, LooseEvent, Resource, Scope
-from spanreel.model.errors import BadInput
+from spanreel.model.errors import BadInput, LimitExceeded
 from spanreel.storage.clickhouse.store import ClickHouseStore
 from spanreel.storage.duckdb.store import DuckDBStore
 from spanreel.storage.views import VIEW_NAMES
@@ -135,6 +135,15 @@ def test_a_cte_lends_its_name_to_no_file(store, tmp_path, monkeypatch):
 def test_what_cannot_be_answered_is_no_reason_to_retry(store, text):
     with pytest.raises(BadInput):
         sql(store, text)
+
+
+@pytest.mark.parametrize("value", ["{}", "concat({}, toString(number))", "toLowCardinality({})"])
+def test_a_repeated_value_counts_in_each_row_of_an_answer(store, monkeypatch, value):
+    monkeypatch.setattr("spanreel.storage.clickhouse.user_sql.MAX_RESULT_BYTES", 10_500)
+    text = value.format("repeat('a', 1000)")
+    assert len(sql(store, f"SELECT {text} FROM numbers(10)").rows) == 10
+    with pytest.raises(LimitExceeded, match="answer is larger"):
+        sql(store, f"SELECT {text} FROM numbers(11)")
 
 
 def test_an_empty_answer_has_its_columns_and_a_mistake_its_cause(store):
