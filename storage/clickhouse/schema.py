@@ -17,7 +17,7 @@ _SOON_GONE = """old_parts_lifetime = 0, cleanup_delay_period = 1, max_cleanup_de
 """Erasure waits until replaced parts are removed. Removing them at once is safe, since merges are synced."""
 _OWN_SETTINGS = {
     # Each merge compresses its rows again, so many parts go into one. Reads skip parts by time of arrival.
-    "records": "index_granularity = 512, merge_selector_base = 16",
+    "records": "index_granularity = 512, merge_selector_base = 32",
     # Every commit looks up all its runs, at a cost that grows with the number of granules.
     "directory": "index_granularity = 4096",
     "summaries": "index_granularity = 1024",

@@ -5,9 +5,9 @@ cancels the rows that it saw before it began. A summary's version comes from the
 before its records. That only grows, so a summary that is stored late never replaces one that covers more.
 
 Summaries are sorted by start time, which a further record can change. So a start must first be claimed in the
-directory, and a summary is stored with a dead row under every other start that was claimed. A run's first
-insert mostly claims its start. A later claim is pending work too, until its collector has seen that the run
-did not grow meanwhile, for then every summary that covers more knows of the claim.
+directory, and a summary is stored with a dead row under every other start that was claimed. Mostly the
+insert of a run's root has claimed it. A separate claim is pending work too, until its collector has seen that
+the run did not grow meanwhile, for then every summary that covers more knows of the claim.
 """
 
 import logging

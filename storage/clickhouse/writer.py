@@ -15,6 +15,9 @@ from spanreel.storage.prepared import Prepared
 from spanreel.storage.record_rows import SPAN, digest, key_digest
 from spanreel.storage.writer import GroupWriter
 
+_SMALL_RUN = 64
+"""A wrong claim costs a dead row with each later summary, so a run with this many spans makes no more."""
+
 
 class Writer(GroupWriter):
     def __init__(
@@ -29,8 +32,8 @@ class Writer(GroupWriter):
         self._database, self._summaries = database, summaries
         self._sql = ClickHouseStatement(database.name)
         self._next_seq = 0
-        self._new_runs: dict[RunKey, int] = {}
-        """The hash of each run in this group of which nothing is stored yet."""
+        self._small_runs: dict[RunKey, int] = {}
+        """The hash of each run in this group that may claim a start with its records."""
         self.commits = GatheringCommit(self._commit, requests_in_progress)
 
     def commit(self, prepared: Prepared) -> None:
@@ -57,8 +60,7 @@ class Writer(GroupWriter):
         stored = dict.fromkeys(run_hashes.values(), 0)
         for run_hash, count in zip(hashes, spans, strict=True):
             stored[run_hash] += count
-        known = set(hashes)
-        self._new_runs = {key: run_hash for key, run_hash in run_hashes.items() if run_hash not in known}
+        self._small_runs = {key: at for key, at in run_hashes.items() if stored[at] < _SMALL_RUN}
         buried = set(tombstones)
         erased = {key for key in keys if key_hashes[key] in buried}
         return erased, {key: stored[run_hashes[key]] for key in keys}
@@ -85,12 +87,12 @@ class Writer(GroupWriter):
         self._summaries.note(placed)
 
     def _claims(self, group: list[Prepared], run_hashes: pa.ChunkedArray) -> pa.ChunkedArray:
-        """For each row, the start under which its run's first summary will probably be stored, or 0."""
+        """For each row, the start under which its run's summary will probably be stored, or 0."""
         starts = {
-            self._new_runs[key]: start_of(piece.row)
+            self._small_runs[key]: start_of(piece.row)
             for prepared in group
             for key, piece in prepared.pieces.items()
-            if piece.row and key in self._new_runs
+            if piece.row and key in self._small_runs
         }
         places = pc.index_in(run_hashes, value_set=pa.array(starts, pa.int64()))
         return pc.take(pa.array(starts.values(), pa.int64()), places).fill_null(0)

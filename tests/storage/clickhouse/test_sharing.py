@@ -87,7 +87,7 @@ def test_a_summary_that_is_stored_late_neither_replaces_a_newer_one_nor_stands_b
         quick.write(batch(span("r", at=0, seconds=9)))
         runs(quick)
         if dies:
-            slow._directory.entries = None
+            slow._directory.deleted_since = None
 
     before_insert(slow, table, overtake)
     if dies:
@@ -96,12 +96,28 @@ def test_a_summary_that_is_stored_late_neither_replaces_a_newer_one_nor_stands_b
     assert [(run.span_count, run.start_ns) for run in runs(quick if dies else slow)] == [(2, NOW)]
 
 
-@pytest.mark.parametrize("table", ["directory", "summaries"])
-def test_a_run_that_is_deleted_while_it_is_summarised_stays_gone(collector, table):
+def test_a_start_that_changes_and_changes_back_leaves_one_summary(collector):
+    slow, quick = collector(), collector()
+    slow.write(batch(span("r", at=5)))
+    slow.write(batch(call("r", "root", "elsewhere", at=0)))
+    before_insert(slow, "directory", lambda: (quick.write(batch(span("r", at=5))), runs(quick)))
+    assert [run.start_ns for run in runs(slow)] == [NOW + 5 * SECOND]
+
+
+@pytest.mark.parametrize("first", [span, call], ids=["claimed with its records", "claimed later"])
+@pytest.mark.parametrize("again", [[], [span("r", at=5)]], ids=["for good", "sent again"])
+def test_a_run_that_is_deleted_while_it_is_summarised_stays_gone(collector, first, again):
     slow, other = collector(), collector()
-    slow.write(batch(span("r")))
-    before_insert(slow, table, lambda: other.delete([("p", "r")], forever=False))
-    assert (runs(slow), slow.locate(["r"])) == ([], [])
+    slow.write(batch(first("r")))
+
+    def meanwhile():
+        other.delete([("p", "r")], forever=False)
+        other.write(batch(*again))
+
+    before_insert(slow, "directory" if first is call and not again else "summaries", meanwhile)
+    runs(slow)
+    assert [run.start_ns for run in runs(other)] == [root.start_ns for root in again]
+    assert len(slow.locate(["r"])) == len(again)
 
 
 def test_a_write_that_was_under_way_during_an_erasure_is_erased_too(collector):
