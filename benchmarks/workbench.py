@@ -3,6 +3,7 @@
 import json
 import subprocess
 import time
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 
 from benchmarks import bodies, senders, servers
@@ -17,15 +18,35 @@ def _seconds(*arguments: object) -> float:
     return time.perf_counter() - began
 
 
+def _small_runs(spans: int, kind: str) -> Iterator[bytes]:
+    """Exports of runs of eight spans, one after another."""
+    for body in bodies.trace_v1(Shape(request_spans=8), spans):
+        trace = json.loads(body)
+        run = {"id": trace["trace_id"], "status": trace["status"]}
+        documents = [{"run": run, "spans": trace["spans"]}]
+        if kind == "jsonl":
+            documents = [{"record_type": "run", **run}]
+            documents += [{"record_type": "span", "trace_id": run["id"], **span} for span in trace["spans"]]
+        yield from (json.dumps(document, ensure_ascii=False).encode() for document in documents)
+
+
+def _import(server: servers.Server, label: str, spans: int, lines: Iterable[bytes]) -> None:
+    with servers.scratch() as folder:
+        with (folder / "file").open("wb") as file:
+            file.writelines(line + b"\n" for line in lines)
+        took = _seconds("replay", "import", folder / "file", "--url", server.url)
+    row(f"Import of {spans:,} spans {label}", spans / took, "spans/s")
+
+
 def files() -> None:
     heading("Import and export, through the command")
     spans = 204_800
     with servers.scratch() as folder, servers.spanreel() as server:
-        with (folder / "otlp.jsonl").open("wb") as file:
-            file.writelines(body + b"\n" for body in bodies.otlp_json(Shape(), spans))
-        took = _seconds("replay", "import", folder / "otlp.jsonl", "--url", server.url)
-        row(f"Import of {spans:,} spans of OTLP/JSON lines", spans / took, "spans/s")
+        _import(server, "of OTLP/JSON lines", spans, bodies.otlp_json(Shape(), spans))
         row("The server's peak memory meanwhile", server.peak_memory_mb(), "MB")
+        row("Memory afterwards, workers included", server.memory_mb(), "MB")
+        for kind in ("json", "jsonl"):
+            _import(server, f"in trace.v1 runs of 8, as {kind}", spans, _small_runs(spans, kind))
         senders.send_all(server, "grpc", bodies.one_run(20_000, b"\x01" * 16), 2)
         for kind in ("json", "jsonl", "otel"):
             output = folder / f"run.{kind}"
@@ -33,7 +54,9 @@ def files() -> None:
                 "replay", "export", "01" * 16, "--format", kind, "--output", output, "--url", server.url
             )
             row(f"Export of a run of 20,000 spans as {kind}", 20_000 / took, "spans/s")
-            row("Its import", 20_000 / _seconds("replay", "import", output, "--url", server.url), "spans/s")
+            again = ("replay", "import", output, "--url", server.url)
+            row("Its import into another project", 20_000 / _seconds(*again, "--project", kind), "spans/s")
+            row("Its import beside the original, under a new id", 20_000 / _seconds(*again), "spans/s")
 
 
 def sdk() -> None:

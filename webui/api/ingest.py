@@ -6,7 +6,9 @@ from flask import Blueprint, Response, request
 
 from spanreel.collector.http_body import headers_of
 from spanreel.model.batch import Batch
+from spanreel.model.errors import BadInput
 from spanreel.proto import trace_v1_encode as encode
+from spanreel.proto.trace_v1_wire import MAX_ID_LENGTH
 from spanreel.service.disclosure import Disclosure
 from spanreel.service.ingest import Ingest
 from spanreel.webui.exchange import json_document, json_response, project_argument
@@ -16,7 +18,10 @@ blueprint = Blueprint("ingest", __name__, url_prefix="/api/v1")
 
 
 def named_project() -> str | None:
-    return headers_of(request.environ).get("x-spanreel-project") or project_argument()
+    project_id = headers_of(request.environ).get("x-spanreel-project") or project_argument()
+    if len(project_id or "") > MAX_ID_LENGTH:
+        raise BadInput(f"The project id is over {MAX_ID_LENGTH} characters. Shorten it.")
+    return project_id
 
 
 def wants_receipt() -> bool:
@@ -42,10 +47,12 @@ def _disclosed(batch: Batch) -> Batch:
 @requires("traces:write")
 def trace() -> Response:
     with json_document() as document:
-        batch = _ingest().trace(document)
+        if backend().has_store and not wants_receipt():
+            batch, stored = _ingest().trace_with_run(document)
+        else:
+            batch, stored = _ingest().trace(document), None
     declared = batch.declarations[0]
     key = declared.project_id, declared.run_id
-    stored = backend().store.load(key) if backend().has_store and not wants_receipt() else None
     if stored is None:
         events = len(batch.events) + sum(len(span.events) for span in batch.spans)
         return json_response(receipt(*key, len(batch.spans), events))
