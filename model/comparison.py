@@ -1,7 +1,7 @@
 """Compares two runs: their totals, their steps, and the first step at which they part."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from itertools import count
 from operator import attrgetter
 from typing import Literal
@@ -32,8 +32,10 @@ DELTA_FIELDS = (
 _OUTCOMES = frozenset(("status", "result", "output"))
 _aspects = attrgetter(*ASPECTS)
 
+_Likeness = Callable[[Step], Hashable]
+
 # Ways to tell that two steps are the same step, from the surest to the loosest.
-_LIKENESS: tuple[Callable[[Step], Hashable], ...] = (
+_LIKENESS: tuple[_Likeness, ...] = (
     attrgetter("name", "traits", *ASPECTS),
     attrgetter("name", *ASPECTS),
     attrgetter("name", "tool", "arguments", "input"),
@@ -153,13 +155,16 @@ def _align(left: list[Step], right: list[Step]) -> list[Pair]:
     Starting from the surest likeness finds an inserted call among its namesakes. But it may also pair a step
     with a far-off repeat of itself, where a looser start finds one step changed in place.
     """
-    keys = _Keys(left, right)
+    unchanged = _numbered(_LIKENESS[_UNCHANGED], left, right)
     fewest, best = len(left) + len(right) + 1, []
-    for first in range(len(_LIKENESS) - 1):
+    earlier = None
+    for first, likeness in enumerate(_LIKENESS[:-1]):
+        keys = unchanged if first == _UNCHANGED else _numbered(likeness, left, right)
         # A likeness that tells no fewer steps apart than the one before would give the same pairing.
-        if first == 0 or keys[first] != keys[first - 1]:
-            matches = _match(keys, first, len(left), len(right))
-            left_keys, right_keys = keys[_UNCHANGED]
+        if keys != earlier:
+            earlier = keys
+            matches = _with_looser(common_items(*keys), _LIKENESS[first + 1 :], left, right)
+            left_keys, right_keys = unchanged
             differences = len(left) + len(right) - len(matches)
             differences -= sum([left_keys[i] == right_keys[j] for i, j in matches])
             if differences < fewest:
@@ -180,37 +185,28 @@ def _align(left: list[Step], right: list[Step]) -> list[Pair]:
     return pairs
 
 
-class _Keys(dict[int, tuple[list[int], list[int]]]):
-    """For each likeness, both runs' steps as numbers that are equal when the steps are alike."""
-
-    def __init__(self, left: list[Step], right: list[Step]) -> None:
-        self._sides = left, right
-
-    def __missing__(self, level: int) -> tuple[list[int], list[int]]:
-        numbers: dict[Hashable, int] = {}
-        unused = count()
-        left, right = (
-            list(map(numbers.setdefault, map(_LIKENESS[level], steps), unused)) for steps in self._sides
-        )
-        self[level] = left, right
-        return left, right
+def _numbered(likeness: _Likeness, left: list[Step], right: list[Step]) -> list[list[int]]:
+    """Both runs' steps as numbers that are equal when the steps are alike."""
+    numbers: dict[Hashable, int] = {}
+    unused = count()
+    return [list(map(numbers.setdefault, map(likeness, steps), unused)) for steps in (left, right)]
 
 
-def _match(keys: _Keys, first: int, left_length: int, right_length: int) -> list[Match]:
-    """Matches by each likeness in turn, within the gaps that the surer ones left."""
-    matches: list[Match] = []
-    gaps = [(0, 0, left_length, right_length)]
-    for level in range(first, len(_LIKENESS)):
-        wider, gaps = gaps, []
-        for i, j, left_end, right_end in wider:
-            left, right = keys[level]
-            found = [(i + a, j + b) for a, b in common_items(left[i:left_end], right[j:right_end])]
-            matches += found
-            for next_i, next_j in [*found, (left_end, right_end)]:
-                if next_i > i and next_j > j:
-                    gaps.append((i, j, next_i, next_j))
-                i, j = next_i + 1, next_j + 1
-    return sorted(matches)
+def _with_looser(
+    matches: list[Match], looser: Sequence[_Likeness], left: list[Step], right: list[Step]
+) -> list[Match]:
+    """Adds the matches by each likeness in turn, within the gaps that the surer ones leave."""
+    if not looser:
+        return matches
+    likeness, found = looser[0], []
+    i = j = 0
+    for next_i, next_j in [*matches, (len(left), len(right))]:
+        if next_i > i and next_j > j:
+            gap = left[i:next_i], right[j:next_j]
+            alike = common_items(list(map(likeness, gap[0])), list(map(likeness, gap[1])))
+            found += [(i + a, j + b) for a, b in _with_looser(alike, looser[1:], *gap)]
+        i, j = next_i + 1, next_j + 1
+    return sorted(matches + found) if found else matches
 
 
 def _first_divergence(alignment: list[Pair]) -> int | None:

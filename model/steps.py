@@ -1,8 +1,8 @@
 """Reads a run as steps to compare: what each span did, without the ids and times that always differ."""
 
 import re
-from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache, partial
+from collections.abc import Hashable, Sequence
+from functools import lru_cache
 from operator import attrgetter
 
 import msgspec
@@ -11,7 +11,7 @@ from msgspec import Struct
 from spanreel.model.batch import Batch, LooseEvent, Span
 from spanreel.model.conventions.convention import parse_json
 from spanreel.model.conventions.native import NATIVE
-from spanreel.model.messages import Message, Part, RequestReader, conversation, tool_io
+from spanreel.model.messages import Message, Part, Requests, conversation, tool_io
 from spanreel.model.tree import walk, with_generated_root
 from spanreel.model.values import Attributes
 
@@ -63,8 +63,7 @@ def steps_of(records: Batch, *, content: bool) -> list[Step]:
     for loose in records.events:
         events.setdefault(loose.span_id, []).append(loose)
     steps = []
-    readers: dict[str, Callable[[Step, Span, Sequence[LooseEvent]], None]]
-    readers = {"tool": _read_tool, "llm": partial(_read_model_call, RequestReader())}
+    readers = {"tool": _read_tool, "llm": _ModelCalls().read}
     for span, depth in walk(with_generated_root(records).spans):
         facts = span.facts
         status = span.status if span.status != "unset" else "error" if facts.reported_failure else "ok"
@@ -98,12 +97,20 @@ def _read_tool(step: Step, span: Span, events: Sequence[LooseEvent]) -> None:
         step.arguments = _sorted_json({key: span.attributes[key] for key in keys}).decode()
 
 
-def _read_model_call(requests: RequestReader, step: Step, span: Span, events: Sequence[LooseEvent]) -> None:
-    # Earlier answers and tool results belong to earlier steps. Here they would repeat one change for ever.
-    said = conversation(span, events, requests)
-    step.input, step.output = _text(said.input), _text(said.output)
-    if step.input is None and step.output is None:
-        step.traits = _traits(span.attributes)
+class _ModelCalls:
+    def __init__(self) -> None:
+        self._requests = Requests()
+        self._asked: list[Message] = []
+        self._input: str | None = None
+
+    def read(self, step: Step, span: Span, events: Sequence[LooseEvent]) -> None:
+        # Earlier answers and tool results belong to earlier steps. They would repeat one change for ever.
+        said = conversation(span, events, self._requests)
+        if said.input != self._asked:
+            self._asked, self._input = said.input, _text(said.input)
+        step.input, step.output = self._input, _text(said.output)
+        if step.input is None and step.output is None:
+            step.traits = _traits(span.attributes)
 
 
 def _read_other(step: Step, span: Span, events: Sequence[LooseEvent]) -> None:

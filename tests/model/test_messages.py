@@ -3,8 +3,10 @@
 import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from spanreel.model.messages import Message, Part, RequestReader, ToolIO, conversation, tool_io
+from spanreel.model.messages import Message, Part, Requests, ToolIO, conversation, tool_io
 from tests.model.traces import TOOL_CALL, TOOL_RESULT, assistant, chat, event, log, span, tool, user
 
 ARGUMENTS = '{"q":"x"}'
@@ -86,18 +88,27 @@ def test_flattened_messages_keep_their_numeric_order():
     assert [message.text for message in conversation(span("s", attributes=attributes)).input] == ["m2", "m10"]
 
 
-def test_a_remembered_request_is_never_taken_for_another():
-    requests = RequestReader()
-    texts = [requests([{"role": "user", "content": said}])[0].text for said in (1, True, 1.0, "a", 1)]
-    assert texts == ["1", "true", "1.0", "a", "1"]
+_SAID = st.fixed_dictionaries(
+    {"role": st.sampled_from(["system", "user", "assistant"]), "content": st.sampled_from(["a", "],", "", 1])}
+) | st.sampled_from([1, {}, ["user", "b"]])
+
+
+@given(st.lists(_SAID, max_size=6), st.lists(st.tuples(st.integers(0, 6), st.sampled_from([0, 0, 1, 2]))))
+def test_a_request_reads_the_same_whichever_calls_came_before(history, calls):
+    requests = Requests()
+    for length, cut in calls:
+        text = json.dumps(history[:length])
+        call = span("s", attributes={"gen_ai.input.messages": text[: -1 - cut] + "]"})
+        alone = [message for message in conversation(call).input if message.role in ("system", "user")]
+        assert conversation(call, requests=requests).input == alone
 
 
 def test_instructions_come_first_and_a_request_can_be_read_alone():
     call = chat("a", attributes={"gen_ai.system_instructions": "Be brief"}, said=SHAPES["genai"], answer="Yo")
     assert conversation(call).input[0] == Message("system", [Part("text", "Be brief")])
-    requests = RequestReader()
+    requests = Requests()
     for _ in range(2):
-        asked = conversation(call, read_input=requests).input
+        asked = conversation(call, requests=requests).input
         assert [message.role for message in asked] == ["system", "user", "user"]
     assert conversation(call).output == [Message("assistant", [Part("text", "Yo")])]
 
