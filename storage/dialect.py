@@ -36,7 +36,7 @@ class Statement(ABC):
         """Whether every RE2 pattern occurs in the text. One is tried only if those before it were found."""
         first, *rest = patterns
         found = self.matches(text, self.bind(first))
-        return f"CASE WHEN {found} THEN {self.all_match(text, rest)} END" if rest else found
+        return f"CASE WHEN {found} THEN {self.all_match(text, rest)} ELSE false END" if rest else found
 
     def records_matching(self, patterns: Sequence[str], key: str | None = None) -> str:
         """A SELECT of the records whose attributes `all_match`, with the `value` of one attribute."""

@@ -131,9 +131,13 @@ def _equals_any(sql: Statement, expression: str, values: tuple[str, ...]) -> str
 
 def _text(sql: Statement, where: RunFilter) -> str:
     folded = sql.bind(where.text.casefold())
-    in_content = sql.contains("search_text", folded)
+    in_texts = _patterns(where.text.casefold(), [where.text.casefold()])
+    in_content = " OR ".join(
+        [sql.contains("search_text", folded)]
+        + [sql.all_match(f"coalesce({column}, '')", in_texts) for column in ("user_text", "response_text")]
+    )
     if where.deep:
-        patterns = _patterns(where.text)
+        patterns = _patterns(where.text, _spellings(where.text))
         elsewhere = " OR ".join(sql.all_match(column, patterns) for column in ("detail", "name"))
         in_content += f""" OR (project_id, id) IN (
             SELECT project_id, run_id FROM ({sql.records_matching(patterns)})
@@ -142,9 +146,8 @@ def _text(sql: Statement, where: RunFilter) -> str:
     return f"({sql.contains('search_names', folded)} OR ({readable(sql, where)} AND ({in_content})))"
 
 
-def _patterns(text: str) -> list[str]:
-    """All of them occur in stored JSON that holds the text, in any case."""
-    spellings = _spellings(text)
+def _patterns(text: str, spellings: list[str]) -> list[str]:
+    """All of them occur wherever one of the text's spellings does, in any case."""
     # RE2 is several times quicker when a pattern starts with letters that have only ASCII cases, which
     # leaves out `k` and `s`. So the longest such part that JSON never escapes is looked for first.
     quick = max(re2.findall(r'[^"\\KSks[:cntrl:][:^ascii:]]+', text), key=len, default="")

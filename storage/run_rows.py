@@ -3,10 +3,11 @@
 import logging
 from collections.abc import Mapping
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeGuard
 
 import pyarrow as pa
 from msgspec.json import Decoder, encode
+from msgspec.structs import replace
 
 from spanreel.model.batch import Batch, RunKey
 from spanreel.model.run import Run
@@ -55,6 +56,8 @@ SCHEMA = pa.schema(
         ("tools", pa.list_(_TOOL)),
         ("search_names", pa.string()),
         ("search_text", pa.string()),
+        ("user_text", pa.string()),
+        ("response_text", pa.string()),
         ("summary", pa.string()),
     ]
 )
@@ -65,7 +68,16 @@ _searched_names = attrgetter(
     "id", "name", "failure_tag", "task_id", "agent_name", "model", "session_key", "person_id"
 )
 
-decode_run = Decoder(Run).decode
+_decode_run = Decoder(Run).decode
+
+STORED_RUN = "summary, user_text, response_text"
+"""What `decode_run` takes. The summary lacks the texts, so that they are stored once."""
+
+
+def decode_run(summary: str, user_text: str | None, response_text: str | None) -> Run:
+    run = _decode_run(summary)
+    run.user_text, run.response_text = user_text, response_text
+    return run
 
 
 def summary_of(key: RunKey, records: RunRecords, batch: Batch) -> Run:
@@ -112,6 +124,13 @@ def row_of(run: Run) -> tuple[Any, ...]:
         list({call[2] for call in calls if call[2]}),
         [(tool.name, tool.calls, tool.failures) for tool in run.tools],
         "\n".join(filter(None, _searched_names(run))).casefold(),
-        "\n".join(filter(None, (run.user_text, run.response_text, *run.labels))).casefold(),
-        encode(run),
+        "\n".join([*filter(_folds_longer, (run.user_text, run.response_text)), *run.labels]).casefold(),
+        run.user_text,
+        run.response_text,
+        encode(replace(run, user_text=None, response_text=None)),
     )
+
+
+def _folds_longer(text: str | None) -> TypeGuard[str]:
+    """A search ignores case letter by letter, so for `ß` and its like it needs a folded copy."""
+    return text is not None and not text.isascii() and len(text.casefold()) != len(text)

@@ -20,7 +20,7 @@ from spanreel.storage.record_rows import (
     from_rows,
     outline_of,
 )
-from spanreel.storage.run_rows import decode_run, summary_of
+from spanreel.storage.run_rows import STORED_RUN, decode_run, summary_of
 from spanreel.storage.store import Store
 from spanreel.storage.totals import Totaller
 
@@ -113,14 +113,16 @@ class SqlStore(Store):
         by_key = self._summaries_of([row[3] for row in shown], near)
         if moved := [row[3] for row in shown if row[1:3] not in by_key]:
             by_key |= self._summaries_of(moved, "true")
-        runs = [decode_run(by_key[row[1:3]]) for row in shown if row[1:3] in by_key]
+        runs = [by_key[row[1:3]] for row in shown if row[1:3] in by_key]
         return runs, Position(*shown[-1][:3]) if len(found) > page.limit else None
 
-    def _summaries_of(self, run_hashes: list[int], near: str) -> dict[tuple[Any, ...], str]:
+    def _summaries_of(self, run_hashes: list[int], near: str) -> dict[tuple[Any, ...], Run]:
         sql = self.statement()
         wanted = sql.one_of("run_hash", run_hashes)
-        rows = self.rows(sql, f"SELECT id, project_id, summary FROM {sql.runs} WHERE {near} AND {wanted}")
-        return {row[:2]: row[2] for row in rows}
+        rows = self.rows(
+            sql, f"SELECT id, project_id, {STORED_RUN} FROM {sql.runs} WHERE {near} AND {wanted}"
+        )
+        return {row[:2]: decode_run(*row[2:]) for row in rows}
 
     def keys(self, where: RunFilter) -> list[RunKey]:
         self.settle()

@@ -47,8 +47,8 @@ class Views:
                 tool_calls, {", ".join(_COUNTS)}, total_tokens, unmetered_calls,
                 {self._rounded(f"cost_picos / {PICOS_PER_MICRO}")} AS total_cost_micros,
                 pinned, copy_of, labels,
-                {content(sql.json_text("summary", "user_text"))} AS user_text,
-                {content(sql.json_text("summary", "response_text"))} AS response_text,
+                {content("user_text")} AS user_text,
+                {content("response_text")} AS response_text,
                 {content(sql.json_value("summary", "attributes"))} AS attributes
             FROM {self._runs}"""
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from spanreel.storage.clickhouse.store import ClickHouseStore
 from spanreel.storage.clickhouse.writer import with_origins
-from spanreel.storage.duckdb import packs
+from spanreel.storage.duckdb import pack_sql, packs
 from spanreel.storage.record_rows import SCHEMA, key_digest, table_of
 from spanreel.storage.sql_store import SqlStore
 
@@ -58,7 +58,7 @@ def _end_of_step(source: SqlStore, after: int) -> int | None:
         source,
         f"""SELECT max(seq) FROM (
             SELECT seq, sum(size) OVER (ORDER BY seq) - size AS before FROM (
-                SELECT seq, strlen(concat({packs.ATTRIBUTES}, detail)) AS size FROM records
+                SELECT seq, strlen(concat({pack_sql.ATTRIBUTES}, detail)) AS size FROM records
                 WHERE seq >= {first} AND seq < {first + _STEP_RECORDS} AND {_IS_RECORD}
             )
         ) WHERE before < {_STEP_BYTES}""",

@@ -8,7 +8,7 @@ import pyarrow as pa
 from msgspec.json import encode
 
 from spanreel.storage.dialect import MATCHED_COLUMNS, Statement
-from spanreel.storage.duckdb import packs
+from spanreel.storage.duckdb import pack_sql
 from spanreel.storage.duckdb.database import Cursor
 
 _MOST_LISTED = 64
@@ -17,11 +17,11 @@ _TYPES = {"integer": "BIGINT", "float": "DOUBLE", "boolean": "BOOLEAN"}
 
 
 class DuckDBStatement(Statement):
-    attributes = packs.ATTRIBUTES
+    attributes = pack_sql.ATTRIBUTES
 
     def records_matching(self, patterns: Sequence[str], key: str | None = None) -> str:
         value = "NULL" if key is None else self.json_text("hit.text", key)
-        hits = packs.hits(self.records, self.bind(encode(patterns).decode()), with_texts=key is not None)
+        hits = pack_sql.hits(self.records, self.bind(encode(patterns).decode()), with_texts=key is not None)
         return f"""{super().records_matching(patterns, key)}
             UNION ALL SELECT {MATCHED_COLUMNS}, value FROM {self.records}
             JOIN (SELECT seq + hit.slot AS seq, {value} AS value FROM ({hits})) USING (seq)

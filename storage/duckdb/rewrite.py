@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from spanreel.storage.duckdb import packs
+from spanreel.storage.duckdb import pack_sql, packs
 from spanreel.storage.duckdb.database import Database
 from spanreel.storage.duckdb.dialect import DuckDBStatement
 from spanreel.storage.duckdb.summaries import Journal, Summaries, delete_records
@@ -14,8 +14,8 @@ from spanreel.storage.duckdb.writer import Writer
 _STEP_BYTES = 64 * 2**20
 """A checkpoint follows each step, so no row group of the copy is larger, however large its rows are."""
 _MEASURED_AT_ONCE = 1_000_000
-_RECORD_BYTES = f"{packs.BYTES} + strlen(concat(outline, detail, name)) + 100"
-_RUN_BYTES = "2 * strlen(summary) + 100"
+_RECORD_BYTES = f"{pack_sql.BYTES} + strlen(concat(outline, detail, name)) + 100"
+_RUN_BYTES = "strlen(concat(summary, search_text, user_text, response_text)) + 500"
 _LAST_ROUND_SECONDS = 0.5
 """Writers wait for the last round, which copies what arrived during the one before. That must be brief."""
 _MOST_ROUNDS = 20
@@ -88,13 +88,13 @@ class Rewrite:
     def _copy_records(self, within: str) -> None:
         """A pack that has lost a record stays behind, and its other records are copied unpacked."""
         broken = self._database.rows(
-            f"""SELECT {packs.PLACE} FROM records WHERE {within} GROUP BY 1
+            f"""SELECT {pack_sql.PLACE} FROM records WHERE {within} GROUP BY 1
             HAVING count(slot) < max(flags) FILTER (type = {packs.PACK})"""
         )
-        opened = f"{packs.PLACE} IN {(*(seq for (seq,) in broken), -1)}"
+        opened = f"{pack_sql.PLACE} IN {(*(seq for (seq,) in broken), -1)}"
         self._database.rows(
             f"""INSERT INTO fresh.records SELECT * REPLACE (
-                CASE WHEN {opened} THEN {packs.ATTRIBUTES} ELSE attributes END AS attributes,
+                CASE WHEN {opened} THEN {pack_sql.ATTRIBUTES} ELSE attributes END AS attributes,
                 CASE WHEN NOT {opened} THEN slot END AS slot
             ) FROM records WHERE {within} AND NOT (type = {packs.PACK} AND {opened});
             INSERT INTO fresh.origins SELECT * FROM origins ANTI JOIN fresh.origins USING (origin)
@@ -106,7 +106,7 @@ class Rewrite:
             journal, self._summaries.journal = self._summaries.journal, Journal()
             upto = self._summaries.committed_seq
         assert journal is not None
-        for within in self._steps("records", "seq", packs.PLACE, _RECORD_BYTES, self._copied_seq, upto):
+        for within in self._steps("records", "seq", pack_sql.PLACE, _RECORD_BYTES, self._copied_seq, upto):
             self._copy_records(within)
         self._copied_seq = upto
         sql = DuckDBStatement()

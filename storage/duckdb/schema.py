@@ -29,7 +29,11 @@ MIGRATIONS = (
             reasoning_tokens BIGINT, cost_picos DOUBLE, unpriced_calls BIGINT
         )[],
         twins BIGINT[], models VARCHAR[], tools STRUCT(name VARCHAR, calls BIGINT, failures BIGINT)[],
-        search_names VARCHAR, search_text VARCHAR, summary VARCHAR
+        search_names VARCHAR, search_text VARCHAR,
+        -- To reach one compressed row of these, DuckDB would decode 2,048.
+        user_text VARCHAR USING COMPRESSION uncompressed,
+        response_text VARCHAR USING COMPRESSION uncompressed,
+        summary VARCHAR USING COMPRESSION uncompressed
     );
     CREATE TABLE stale_runs (project_id VARCHAR, id VARCHAR, first_seq BIGINT);
     CREATE TABLE erased_runs (key_hash BIGINT, purged BOOLEAN)

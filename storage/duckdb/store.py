@@ -18,7 +18,7 @@ from spanreel.model.query import Table
 from spanreel.model.settings import Limits
 from spanreel.storage import run_rows
 from spanreel.storage.dialect import Statement
-from spanreel.storage.duckdb import packs, user_sql
+from spanreel.storage.duckdb import pack_sql, packs, user_sql
 from spanreel.storage.duckdb.database import Database
 from spanreel.storage.duckdb.dialect import DuckDBStatement, execute_with, insert
 from spanreel.storage.duckdb.rewrite import Rewrite
@@ -48,7 +48,7 @@ class DuckDBStore(SqlStore):
         meter: Meter = Meter(),
         memory_limit: str = DEFAULT_MEMORY_LIMIT,
     ) -> None:
-        self._database = Database(folder / FILE_NAME, MIGRATIONS, memory_limit, packs.add_functions)
+        self._database = Database(folder / FILE_NAME, MIGRATIONS, memory_limit, pack_sql.add_functions)
         self._summaries = Summaries(self._database, self._outlines, limits.max_spans_per_run // 2)
         self._writer = Writer(self._database, self._summaries, limits.max_spans_per_run, meter)
         self._twinless_seq: int | None = 0

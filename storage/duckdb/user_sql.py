@@ -17,7 +17,7 @@ from spanreel.model.errors import BadInput, TryAgain
 from spanreel.model.query import Table
 from spanreel.storage.cells import table_from
 from spanreel.storage.duckdb.database import Cursor
-from spanreel.storage.duckdb.packs import FUNCTIONS
+from spanreel.storage.duckdb.pack_sql import FUNCTIONS
 from spanreel.storage.duckdb.views import create_views
 from spanreel.storage.views import VIEW_NAMES, refusal, too_slow
 

@@ -479,3 +479,22 @@ def test_sql_has_a_time_limit(store):
         FROM spans a, spans b, spans c, spans d"""
     with pytest.raises(LimitExceeded, match="sql_timeout_seconds"):
         sql(store, endless, seconds=0.3)
+
+
+SEARCHES = [
+    ("Die Straße", "STRASSE", True),
+    ("Die Straße", "die straße", True),
+    ("Привет, МИР", "привет, мир", True),
+    ("ΟΔΟΣ", "οδος", True),
+    ("İstanbul", "İSTANBUL", True),
+    ('a.b (c) \\ "d"\ne', 'A.B (c) \\ "D"\ne', True),
+    ("axb", "a.b", False),
+    ("Die Straße", "Strase", False),
+]
+
+
+def test_a_search_ignores_case_in_any_script_and_knows_no_patterns(store):
+    store.write(batch(*(call(str(n), parent=None, said=case[0]) for n, case in enumerate(SEARCHES))))
+    for n, (said, sought, found) in enumerate(SEARCHES):
+        runs, _ = store.find(RunFilter(text=sought, ids=(str(n),)), Page())
+        assert [run.user_text for run in runs] == [said] * found, sought

@@ -9,7 +9,7 @@ import pytest
 from spanreel.model.errors import PartlyRefused
 from spanreel.model.query import Page, RunFilter
 from spanreel.model.settings import Limits
-from spanreel.storage.duckdb import packs
+from spanreel.storage.duckdb import pack_sql
 from spanreel.storage.duckdb.store import DuckDBStore
 from tests.storage.records import batch, span
 
@@ -24,7 +24,7 @@ def runs(names, spans=40, word="said"):
 
 def packs_holding(store, word):
     sql = store.statement()
-    hits = packs.hits("records", sql.bind(f'["{word}"]'), with_texts=False)
+    hits = pack_sql.hits("records", sql.bind(f'["{word}"]'), with_texts=False)
     return store.rows(sql, f"SELECT count(DISTINCT seq) FROM ({hits})")[0][0]
 
 
