@@ -17,6 +17,11 @@ class Effort:
     def begin(self, text: bytes) -> None:
         self._own = STEPS_A_TEXT + len(text) // BYTES_A_STEP
 
+    def keep_pace(self, steps: int, position: int) -> None:
+        """Ends a flood as soon as it shows, and not when the steps for all its length are spent."""
+        if steps > STEPS_A_TEXT + position // BYTES_A_STEP + SHARED_STEPS:
+            raise Exhausted
+
     def spend(self) -> None:
         if self._own:
             self._own -= 1

@@ -60,6 +60,26 @@ class Unescaped:
         return start, starts[last] if last % 2 else end
 
 
+COLOUR_IN_JSON = r"\\(?:u001[bB]|x1[bB]|033)\[[0-9;]*m"
+_COLOUR = re.compile(rb"((?:\x1b|\\x1[bB]|\\033)\[[0-9;]*+m)")
+
+
+class Uncoloured:
+    """A text without a terminal's colour codes, raw or as a repr has them, and the way back."""
+
+    def __init__(self, source: bytes) -> None:
+        pieces = _COLOUR.split(source) if b"\x1b" in source or b"\\" in source else [source]
+        self.changed = len(pieces) > 1
+        self.text = b"".join(pieces[::2])
+        self._ends = list(accumulate(map(len, pieces[::2])))
+        self._left_out = list(accumulate(map(len, pieces[1::2]), initial=0))
+
+    def in_source(self, start: int, end: int) -> tuple[int, int]:
+        """The codes on either side of a range stay outside it."""
+        first, last = (at + self._left_out[bisect_right(self._ends, at)] for at in (start, end - 1))
+        return first, last + 1
+
+
 _PATTERN_TOKEN = re.compile(
     r"""(?sx) (?P<syntax> \(\?P?<\w+> | \(\?[a-zA-Z-]*[:)] | \{\d+(?:,\d*)?\} | [()|*+?] )
     | (?P<assertion> [\^$] | \\[AzbB] )

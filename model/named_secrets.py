@@ -110,9 +110,10 @@ def named_secrets(
     text: bytes, form: Any, is_json: bool, skip: frozenset[str], effort: Effort
 ) -> Iterator[Found]:
     """The values after the compiled `form`. In JSON only its own members count, not what its strings say."""
-    position = 0
+    position = steps = 0
     while match := form.search(text, position):
         effort.spend()
+        effort.keep_pace(steps := steps + 1, match.end())
         position = match.end()
         start, end = match.span(match.lastindex)
         end = _end(_SUFFIX, text, end)

@@ -12,7 +12,7 @@ import re2
 
 from spanreel.model.effort import Effort, Exhausted
 from spanreel.model.errors import ConfigError
-from spanreel.model.escapes import Unescaped
+from spanreel.model.escapes import Uncoloured, Unescaped
 from spanreel.model.named_secrets import FORMS, named_secrets
 from spanreel.model.secret_scan import SecretScan, compile_pattern, re2_options
 from spanreel.model.secrets import NAME_LENGTH, SENSITIVE_KEY, Rule, marker, words_of
@@ -151,6 +151,11 @@ class SecretFinder:
             found = [*_written_identities(text, identities, is_json), *found]
         if is_json:
             return found + self._in_leaves(text, name, identities, level, effort)
+        if (plain := Uncoloured(text)).changed:
+            seen = self._find(plain.text, name, identities, level + 1, effort)
+            seen = [each.moved(*plain.in_source(*each[:2])) for each in seen if each.start < each.end]
+            # A code may be all that stands between a word and a secret. But a value runs on into the codes.
+            return seen + [each for each in found if each.rule != SENSITIVE_KEY]
         if b"\\" in text and (inner := Unescaped(text)).changed:
             found = [each.moved(*inner.narrowed(each.start, each.end)) for each in found]
             found += _lifted(self._find(inner.text(), name, identities, level + 1, effort), inner, 0)

@@ -8,7 +8,7 @@ import msgspec
 import re2
 
 from spanreel.model.errors import ConfigError
-from spanreel.model.escapes import through_escapes
+from spanreel.model.escapes import COLOUR_IN_JSON, through_escapes
 from spanreel.model.named_secrets import HINTS
 from spanreel.model.secrets import Rule
 from spanreel.model.values import BYTES_KEY
@@ -48,7 +48,7 @@ class SecretScan:
         """Match the JSON of anything that holds a secret. Users' patterns can't slow the built-in scan."""
         shapes = [rule.hint or f"(?:{rule.before})(?:{rule.pattern})(?:{rule.after})" for rule in self._rules]
         built_in = [through_escapes(pattern) for pattern in (*shapes, *HINTS)]
-        built_in += [re2.escape(f'"{BYTES_KEY}"'), *filter(None, [self._hint])]
+        built_in += [re2.escape(f'"{BYTES_KEY}"'), COLOUR_IN_JSON, *filter(None, [self._hint])]
         gates = [re2.compile(_any_of(built_in), re2_options(binary=True, by_line=True))]
         if self._sources:
             own = _any_of([through_escapes(pattern) for pattern in self._sources.values()])

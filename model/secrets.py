@@ -185,6 +185,7 @@ RULES = (
     Rule("notion_token", f"ntn_{_A}{{40,}}|secret_{_A}{{43}}"),
     Rule("linear_key", f"lin_api_{_A}{{32,}}"),
     Rule("resend_key", f"re_{_A}{{8}}_{_A}{{24}}", before=_NOT_TOKEN, after=_NOT_TOKEN, check=_is_mixed),
+    Rule("mailgun_key", f"key-{_HEX}{{32}}", before=r"[^\w./-]", after=_NOT_TOKEN),
     Rule("brevo_key", f"x(?:key|smtp)sib-{_HEX}{{64}}-{_A}{{16}}"),
     Rule("hubspot_token", "pat-(?:na|eu|ap)[1-9]-[0-9a-f-]{36}"),
     Rule("meta_token", f"EAA{_A}{{100,}}", "[^A-Za-z0-9+/_-]", "[^A-Za-z0-9+/=_-]", _is_mixed),

@@ -1,6 +1,7 @@
 """Turns the result of a user's SQL into strict JSON values, within limits."""
 
 import datetime
+from bisect import bisect_right
 from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
@@ -18,13 +19,17 @@ def table_from(reader: pa.RecordBatchReader, max_rows: int) -> Table:
     table = Table(reader.schema.names, [])
     size = 0
     for chunk in reader:
-        for at in range(0, chunk.num_rows, 64):
-            if len(table.rows) > max_rows or size > MAX_RESULT_BYTES:
-                return Table(table.columns, table.rows[:max_rows], truncated=True)
-            part = chunk.slice(at, 64)
-            size += part.nbytes
-            table.rows += map(list, zip(*map(_cells, part.columns), strict=True))
-    return Table(table.columns, table.rows[:max_rows], truncated=len(table.rows) > max_rows)
+        most = min(chunk.num_rows, max_rows - len(table.rows))
+        part = chunk.slice(0, _rows_within(chunk, most, MAX_RESULT_BYTES - size))
+        size += part.nbytes
+        table.rows += map(list, zip(*map(_cells, part.columns), strict=True))
+        if part.num_rows < chunk.num_rows:
+            return Table(table.columns, table.rows, truncated=True)
+    return table
+
+
+def _rows_within(chunk: pa.RecordBatch, most: int, size: int) -> int:
+    return bisect_right(range(1, most + 1), size, key=lambda rows: chunk.slice(0, rows).nbytes)
 
 
 def _cells(column: pa.Array) -> Iterable[Value]:

@@ -4,7 +4,7 @@ from flask import Flask, Response, make_response, redirect, render_template, req
 from werkzeug.exceptions import HTTPException, RequestEntityTooLarge
 from werkzeug.wrappers import Response as BaseResponse
 
-from spanreel.collector.failure import unexpected
+from spanreel.collector.failure import let_go, unexpected
 from spanreel.model.errors import SpanreelError
 from spanreel.webui.exchange import json_response
 from spanreel.webui.guard import MAX_FORM_MIB, backend, is_api_request
@@ -32,6 +32,7 @@ def _answer(error: Exception) -> BaseResponse:
         known = error if isinstance(error, SpanreelError) else unexpected(error, str(request.endpoint))
         status, code, message = known.http_status, known.code, str(known)
     if request.blueprint in INGEST_BLUEPRINTS:
+        let_go(error)
         backend().meter.refused(INGEST_BLUEPRINTS[request.blueprint], code, message)
     if status == 401:
         if not is_api_request() and request.method == "GET" and "Authorization" not in request.headers:

@@ -13,6 +13,7 @@ import grpc
 
 from spanreel.collector.admission import Admission
 from spanreel.collector.endpoint import Endpoint
+from spanreel.collector.failure import let_go
 from spanreel.collector.http_server import DRAIN_SECONDS, MAX_HEADER_BYTES, listen
 from spanreel.collector.receiver import ReceiverContext
 from spanreel.collector.receivers.otlp_export import Request, export, grpc_code
@@ -56,7 +57,7 @@ class GrpcServer:
             "grpc.max_metadata_size": MAX_HEADER_BYTES,
             # A fixed window bounds what a call can send before it is its turn.
             "grpc.http2.bdp_probe": 0,
-            "grpc.http2.lookahead_bytes": MIB,
+            "grpc.http2.lookahead_bytes": MIB // 4,
             "grpc.server_handshake_timeout_ms": int(min(limits.request_timeout_seconds, 3600) * 1000),
         }
         server = grpc.server(threads, self._handlers(), None, list(options.items()), _MAX_CALLS)
@@ -93,6 +94,7 @@ class GrpcServer:
             request = Request(LABEL, signal, "protobuf", headers, lambda: self._admitted(messages, call))
             return export(self._context, request)
         except SpanreelError as error:
+            let_go(error)
             call.set_code(_STATUS_CODES[grpc_code(error)])
             call.set_details(str(error))
             return b""

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from http import HTTPStatus
 from wsgiref.types import StartResponse, WSGIEnvironment
 
+from spanreel.collector.failure import let_go
 from spanreel.collector.http_body import admitted_body, headers_of
 from spanreel.collector.receiver import ReceiverContext
 from spanreel.collector.receivers.otlp_export import Request, export, grpc_code
@@ -50,6 +51,7 @@ class OtlpApplication:
         try:
             status, body = 200, export(self._context, self._request(environ, encoding))
         except SpanreelError as error:
+            let_go(error)
             status, body = error.http_status, encode_status(encoding or "json", grpc_code(error), str(error))
         headers = [("Content-Type", _CONTENT_TYPES[encoding or "json"]), ("Content-Length", str(len(body)))]
         start_response(f"{status} {HTTPStatus(status).phrase}", headers + _EXTRA_HEADERS.get(status, []))

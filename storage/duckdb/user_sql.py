@@ -62,7 +62,7 @@ def run(
     began = time.monotonic()
     timer.start()
     try:
-        result = cursor.sql(sql).to_arrow_reader(1024)
+        result = cursor.sql(sql).to_arrow_reader(64)
         return table_from(result, max_rows)
     except (duckdb.Error, OSError) as error:
         if time.monotonic() - began >= timeout_seconds:

@@ -295,3 +295,28 @@ def test_values_are_redacted_once_and_for_all(document):
 @given(texts)
 def test_the_quick_scan_misses_nothing_that_a_close_look_finds(text):
     assert strict.text(text) == strict.finder.mask(text.encode(), "", Counter(), Effort()).decode()
+
+
+@pytest.mark.parametrize("escape", ["\x1b", "\\x1b", "\\033"])
+@pytest.mark.parametrize("wrap", [str, lambda text: json.dumps({"stdout": text})])
+@pytest.mark.parametrize(
+    ("line", "secret", "mask"),
+    [
+        ("<36mpassword<0m=<35m{}<0m <36muser<0m=ann", "hunter2", MASK),
+        ("<1;32mapi_key<0m: <33m'{}'<0m", "a1b2c3", MASK),
+        ("found <01;31m{}<m here", "AKIA" + "Q7" * 8, "[REDACTED:aws_access_key]"),
+        ("<32mok<0m max_tokens=<33m{}<0m", "400", "400"),
+    ],
+)
+def test_colour_codes_hide_no_secret_and_stay(escape, wrap, line, secret, mask):
+    line = line.replace("<", f"{escape}[")
+    masked = redactor.text(wrap(line.format(secret)))
+    assert masked == wrap(line.format(mask)) == redactor.text(masked)
+
+
+def test_a_flood_of_names_ends_long_before_the_text_does(monkeypatch):
+    monkeypatch.setattr("spanreel.model.effort.SHARED_STEPS", 100)
+    steps, spend = Counter(), Effort.spend
+    monkeypatch.setattr(Effort, "spend", lambda effort: (steps.update("s"), spend(effort)))
+    assert redactor.text("pwd=a " * 100_000) == "[REDACTED:unreadable]"
+    assert steps["s"] < 200

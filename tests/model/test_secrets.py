@@ -59,6 +59,7 @@ SHAPES = [
     ("tailscale_key", "", "tskey" + "-auth-" + body(12) + "-" + body(32), ""),
     ("postman_key", "", "PM" + "AK-" + hexes(24) + "-" + hexes(34), ""),
     ("resend_key", "", "re" + "_" + body(8) + "_" + body(24), ""),
+    ("mailgun_key", "", "key" + "-" + hexes(32), ""),
     ("brevo_key", "", "xkey" + "sib-" + hexes(64) + "-" + body(16), ""),
     ("hubspot_token", "", "pat" + "-na1-" + "-".join(map(hexes, (8, 4, 4, 4, 12))), ""),
     ("meta_token", "", "EA" + "A" + body(150), ""),

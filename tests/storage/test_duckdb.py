@@ -131,3 +131,10 @@ def test_a_backup_holds_everything_written_before_it(store):
         assert restored.load(("p", "r")) == store.load(("p", "r"))
     with duckdb.connect(folder / "traces.duckdb", read_only=True) as plain:
         assert plain.execute("SELECT id FROM runs").fetchall() == [("r",)]
+
+
+def test_an_answer_ends_before_the_row_that_passes_its_limit_in_bytes(store, monkeypatch):
+    monkeypatch.setattr("spanreel.storage.cells.MAX_RESULT_BYTES", 3500)
+    answer = sql(store, "SELECT repeat('a', 1000) FROM range(4)")
+    assert (len(answer.rows), answer.truncated) == (3, True)
+    assert not sql(store, "SELECT repeat('a', 1000) FROM range(3)").truncated

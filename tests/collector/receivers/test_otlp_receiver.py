@@ -1,6 +1,8 @@
+import gc
 import gzip
 import json
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -287,3 +289,17 @@ def test_a_second_server_never_shares_a_port(rig, name):
     second = Rig({"protocols": {name: {"endpoint": str(getattr(rig, name))}}})
     with pytest.raises(ConfigError, match=f"is taken.*--otlp-{name}-port"):
         second.receiver.start()
+
+
+@each_protocol
+def test_a_refused_request_is_freed_without_a_collection(rig, protocol):
+    body = traces(span(name="x" * 2**20))
+    rig.failures = [TryAgain("Busy.") for _ in range(8)]
+    gc.disable()
+    tracemalloc.start()
+    try:
+        assert {send(rig, protocol, body)[0] for _ in range(8)} == {Code.UNAVAILABLE}
+        assert tracemalloc.get_traced_memory()[0] < 4 * 2**20
+    finally:
+        tracemalloc.stop()
+        gc.enable()
