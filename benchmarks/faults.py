@@ -194,8 +194,10 @@ def check(folder: Path, ledger: Ledger) -> None:
             assert not (lost := ledger.spans - set(stored)), f"{len(lost)} acknowledged spans are lost."
             ids = sorted(run.id for run in listed)
             assert ids == sorted({run_id for run_id, _ in stored}), "A run is listed twice or not at all."
-            records = store.read_records([run.key for run in listed], payloads=False)
+            records = store.read_records([run.key for run in listed], payloads=True)
             for run in listed:
+                spans = records[run.key].batch().spans
+                assert all(span.attributes for span in spans), f"A span of {run.id} lost its attributes."
                 right = summarize(records[run.key].batch())
                 stamps = {"created_ns": run.created_ns, "updated_ns": run.updated_ns}
                 assert run == replace(right, **stamps), f"The summary of {run.id} is wrong."

@@ -2,6 +2,7 @@
 
 Exporters need more CPU than the server does, so on one machine they can't outrun it. The server is therefore
 made smaller: it is paused for part of each second, and has room for an eighth of what is offered at once.
+Then a server with default settings gets a flood of ready-made requests, to show its memory.
 """
 
 import argparse
@@ -9,7 +10,7 @@ import logging
 import random
 import re
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -18,8 +19,9 @@ from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExport
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SpanExportResult
 
-from benchmarks import servers
-from benchmarks.senders import Client
+from benchmarks import bodies, servers
+from benchmarks.senders import Client, spans_per_second
+from benchmarks.traffic import Shape
 
 _REQUEST_SPANS = 64
 _SPAN_BYTES = 16_000
@@ -96,6 +98,17 @@ def run(senders: int, seconds: int, running_share: float) -> Outcome:
         )
 
 
+def flood(interface: str, senders: int = 128, spans: int = 409_600) -> float:
+    """The peak memory in MB, workers included, while each sender offers 4 MB at a time."""
+    requests, peak = list(bodies.BODIES[interface](Shape(request_spans=2048), spans)), 0.0
+    with servers.spanreel() as server, ThreadPoolExecutor(1) as pool:
+        sending = pool.submit(spans_per_second, server, interface, requests, spans, senders)
+        while not wait([sending], 0.1).done:
+            peak = max(peak, server.memory_mb())
+        sending.result()
+    return peak
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--senders", type=int, default=64)
@@ -104,7 +117,10 @@ if __name__ == "__main__":
     outcome = run(**vars(parser.parse_args()))
     for name, value in vars(outcome).items():
         print(f"{name.replace('_', ' ')}: {value:,}")
-    if outcome.lost_or_doubled_requests or outcome.peak_memory_mb > 1500:
+    peaks = {interface: flood(interface) for interface in ("grpc", "http-protobuf")}
+    for interface, peak in peaks.items():
+        print(f"peak memory mb in a flood over {interface}: {peak:,.0f}")
+    if outcome.lost_or_doubled_requests or max(outcome.peak_memory_mb, *peaks.values()) > 1500:
         raise SystemExit("The server lost spans that it had acknowledged, or took over 1.5 GB.")
     if not outcome.retries:
         raise SystemExit("No sender had to retry, so this was no overload. Raise --senders.")

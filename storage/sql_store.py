@@ -81,12 +81,16 @@ class SqlStore(Store):
         return self._load(keys, True)
 
     def _load(self, keys: Collection[RunKey], payloads: bool) -> dict[RunKey, tuple[Run, Batch]]:
-        """Summarises on the spot, so that a run always agrees with the records that come with it."""
+        """A run always agrees with the records that come with it."""
         loaded = {}
         for key, records in self.read_records(keys, payloads=payloads).items():
             batch = records.batch()
-            loaded[key] = summary_of(key, records, batch), batch
+            loaded[key] = self.current_summary(key, records) or summary_of(key, records, batch), batch
         return loaded
+
+    def current_summary(self, key: RunKey, records: RunRecords) -> Run | None:
+        """The stored summary of exactly these records, if it is quicker to fetch than to make."""
+        return None
 
     def load_span(self, key: RunKey, span_id: str) -> Batch:
         records = self.read_records([key], payloads=True, span_id=span_id).get(key)

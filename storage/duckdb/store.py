@@ -15,6 +15,7 @@ from spanreel.model.batch import Batch, RunKey
 from spanreel.model.component import Meter
 from spanreel.model.errors import TryAgain
 from spanreel.model.query import Table
+from spanreel.model.run import Run
 from spanreel.model.settings import Limits
 from spanreel.storage import run_rows
 from spanreel.storage.dialect import Statement
@@ -34,6 +35,7 @@ DEFAULT_MEMORY_LIMIT = "640MB"
 
 _KEYS = pa.schema([("project_id", pa.string()), ("run_id", pa.string()), ("key_hash", pa.int64())])
 _OUTLINES = pa.schema([("seq", pa.int64()), ("outline", pa.string())])
+_LARGE_RUN = 512
 _STEP_SPANS = 4096
 """How much of a long job is done at a time, between which other work gets its turn."""
 
@@ -99,6 +101,12 @@ class DuckDBStore(SqlStore):
 
     def narrow(self, keys: Collection[RunKey]) -> str:
         return self._summaries.seq_range(keys)
+
+    def current_summary(self, key: RunKey, records: RunRecords) -> Run | None:
+        if len(records.latest) < _LARGE_RUN:
+            return None
+        text = f"SELECT {run_rows.STORED_RUN} FROM runs WHERE last_seq = {records.last_seq:d}"
+        return next((run_rows.decode_run(*row) for row in self._database.read(text)), None)
 
     def _outlines(self, keys: Collection[RunKey], narrow: str) -> dict[RunKey, RunRecords]:
         return self.read_records(keys, payloads=False, narrow=narrow)

@@ -138,3 +138,12 @@ def test_an_answer_ends_before_the_row_that_passes_its_limit_in_bytes(store, mon
     answer = sql(store, "SELECT repeat('a', 1000) FROM range(4)")
     assert (len(answer.rows), answer.truncated) == (3, True)
     assert not sql(store, "SELECT repeat('a', 1000) FROM range(3)").truncated
+
+
+def test_a_large_run_loads_with_the_summary_of_all_its_records(tmp_path):
+    with closing(DuckDBStore(tmp_path)) as store:
+        store.write(batch(span("large"), *(call("large", str(n), said="Hi", at=n) for n in range(600))))
+        [listed], _ = store.find(RunFilter(), Page())
+        assert store.load(listed.key)[0] == listed
+        store.write(batch(call("large", "late", at=700)))
+        assert store.load(listed.key)[0].llm_calls == 601
