@@ -7,6 +7,7 @@ import socket
 import sys
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from importlib.abc import MetaPathFinder
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from spanreel.collector.gate import Gate
@@ -106,8 +107,25 @@ def _exactly(channel: socket.socket, size: int) -> bytes:
     return data
 
 
+class _NoPandas(MetaPathFinder):
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
+def spare_arrow_pandas() -> None:
+    """Arrow's first array would load pandas, if it is installed, only to check a type. That takes 0.4 s."""
+    if arrow := sys.modules.get("pyarrow"):
+        sys.meta_path.insert(0, finder := _NoPandas())
+        try:
+            arrow.array([])
+        finally:
+            sys.meta_path.remove(finder)
+
+
 def _serve(channel: socket.socket) -> None:
     recipe: Recipe = pickle.loads(receive(channel))
+    spare_arrow_pandas()
     tally = _Tally()
     processors = [make(replace(recipe.context, meter=tally)) for make in recipe.processors]
     for processor in processors:
@@ -134,6 +152,7 @@ def main() -> None:
     """The socket to the server is standard input. When the server goes, however it goes, so does this."""
     tune_allocator()
     os.nice(_NICENESS)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Arrow loads NumPy, whose idle threads spin.
     try:
         _serve(socket.socket(fileno=sys.stdin.fileno()))
     except ConnectionError:

@@ -3,13 +3,18 @@
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import TypeVar
 
 import msgspec
 
 from spanreel.model.errors import BadInput, LimitExceeded
 
+T = TypeVar("T")
+
 _READ_CHARACTERS = 2**20
+_OPENING_BYTES = 256
 _LONGEST_TOKEN = 16
 """This close to the end of the buffer, a number, a word or an escape may go on in what is not read yet."""
 
@@ -29,6 +34,7 @@ class JsonStream:
         self._max_value_bytes = max_value_bytes
         self._buffer, self._at, self._ended = b"", 0, False
         self._line, self._counted = 1, 0
+        self._guess_from = 0
 
     @property
     def line(self) -> int:
@@ -64,6 +70,49 @@ class JsonStream:
             return None
         self._at += length
         return self._buffer[self._at - length : self._at]
+
+    def whole_lines(self, read: Callable[[bytes], T], size: int) -> Iterator[tuple[int, bytes, T]]:
+        """A quick way through values that each fill a line, with their lines and what `read` made of them.
+
+        It stops before the first line that is longer than `size`, or that `read` does not take as JSON.
+        """
+        if self._at and self._buffer[self._at - 1] != ord("\n"):
+            return
+        line = self.line
+        while True:
+            end = self._buffer.find(b"\n", self._at, self._at + size + 1)
+            if end < 0:
+                if len(self._buffer) - self._at > size or not self._read_more():
+                    return
+                continue
+            text = self._buffer[self._at : end]
+            try:
+                result = read(text)
+            except (msgspec.DecodeError, UnicodeError, RecursionError):
+                return
+            self._at = self._counted = end + 1
+            self._line = line = line + 1
+            yield line - 1, text, result
+
+    def several(self, size: int) -> bytes | None:
+        """A quick way through an array of objects: the next items, with their commas, if it can find an end.
+
+        It guesses that a later item starts as the next one does, and checks the guess.
+        """
+        opening = self.peek(_OPENING_BYTES).partition(b":")[0]
+        if self._at < self._guess_from:
+            return None
+        while len(self._buffer) - self._at < size and self._read_more():
+            pass
+        end = max(self._buffer.rfind(opening, self._at, self._at + size), self._at)
+        text = self._buffer[self._at : end].rstrip()
+        if text.endswith(b","):
+            with suppress(msgspec.DecodeError, RecursionError):
+                _skip(b"[%s]" % text[:-1])
+                self._at += len(text) - 1
+                return text[:-1]
+        self._guess_from = self._at + size
+        return None
 
     def items(self) -> Iterator[None]:
         """Stops at each item of the next value, an array. The caller consumes the item."""
@@ -141,6 +190,7 @@ class JsonStream:
             before = error.object[: error.start] if isinstance(error, UnicodeEncodeError) else ""
             line += left.count(b"\n") + before.count("\n")
             raise BadInput(f"Line {line}: the file is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+        self._guess_from -= self._at
         self._buffer, self._at, self._counted, self._ended = left + more, 0, 0, len(text) < wanted
         return True
 

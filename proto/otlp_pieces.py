@@ -8,6 +8,8 @@ from spanreel.model.errors import LimitExceeded
 from spanreel.proto.json_stream import JsonStream
 
 PIECE_BYTES = 4 * 2**20
+_STEPS = 16
+"""How many it takes to fill a piece with small items."""
 
 _LISTS = (
     ("resourcespans", "resourcelogs", "resourcemetrics", "batches"),
@@ -77,9 +79,11 @@ class Cutter:
         items: list[bytes] = []
         line = size = 0
         for _ in stream.items():
-            divisible = stream.peek() == b"{" and depth + 1 < len(_LISTS)
+            is_object = stream.peek() == b"{"
+            divisible = is_object and depth + 1 < len(_LISTS)
             line = line if items else stream.line
-            item = stream.value_within(PIECE_BYTES) if divisible else stream.value()
+            item = stream.several(PIECE_BYTES // _STEPS) if is_object else None
+            item = item or (stream.value_within(PIECE_BYTES) if divisible else stream.value())
             if item is not None:
                 items.append(item)
                 size += len(item)

@@ -21,6 +21,7 @@ Kind = Literal["run", "records", "logs"]
 
 KINDS_OF_FILE = "trace.v1 JSON or JSONL, OTLP/JSON, a Collector's file-exporter lines, or a Tempo export"
 
+_LINES_AT_ONCE = 64
 _ENVELOPE_NESTING = 8
 """The levels of a trace.v1 document around an attribute's value."""
 _WRAPPERS = ("bundle", "trace", "result")
@@ -80,7 +81,7 @@ class DocumentReader:
     def _batches(self, document: Document) -> Iterator[tuple[Batch, Kind]]:
         line, text = document.lines[0], document.texts[0]
         if document.form == "lines":
-            lines = zip(document.lines, map(self._parsed, document.texts, document.lines), strict=True)
+            lines = zip(document.lines, self._parsed_lines(document), strict=True)
             for batch in trace_v1.decode_lines(lines, project_id=self._project_id, now_ns=self._now_ns):
                 yield batch, "run"
             return
@@ -88,6 +89,18 @@ class DocumentReader:
         content = self._parsed(text, line) if document.form == "other" else text
         with at(f"Line {line}, counting items from there" if document.form == "cut otlp" else f"Line {line}"):
             yield from self._decoded(content)
+
+    def _parsed_lines(self, document: Document) -> Iterator[Any]:
+        """Many at a time, which is quicker. Only if that fails does it matter which line is at fault."""
+        for start in range(0, len(document.texts), _LINES_AT_ONCE):
+            texts = document.texts[start : start + _LINES_AT_ONCE]
+            try:
+                values: Any = parse_json(
+                    b"[%s]" % b",".join(texts), self._limits.max_nesting + _ENVELOPE_NESTING + 1
+                )
+            except BadInput:
+                values = map(self._parsed, texts, document.lines[start : start + _LINES_AT_ONCE])
+            yield from values
 
     def _parsed(self, text: bytes, line: int) -> Any:
         nesting = self._limits.max_nesting

@@ -113,7 +113,11 @@ class TraceFile:
             yield run
 
     def _texts(self, stream: JsonStream) -> Iterator[_Text]:
-        while start := stream.peek():
+        while stream.peek():
+            for line, text, heading in stream.whole_lines(_heading, min(PIECE_BYTES, self._max_run_bytes)):
+                yield _Text(line, text, _form(text, heading), heading)
+            if not (start := stream.peek()):
+                return
             for _ in stream.items() if start == b"[" else [None]:
                 head, line = stream.peek(_HEAD_BYTES), stream.line
                 if head and not head.startswith(b"{"):
@@ -121,7 +125,7 @@ class TraceFile:
                 if not opens_otlp(head):
                     text = stream.value()
                     heading = self._heading(text)
-                    yield _Text(line, text, "lines" if "record_type" in heading else "other", heading)
+                    yield _Text(line, text, _form(text, heading), heading)
                 elif (small := stream.value_within(PIECE_BYTES)) is not None:
                     yield _Text(line, small, "otlp")
                 else:
@@ -136,6 +140,10 @@ class TraceFile:
                 return parse_json(text, otlp.document_nesting(self._limits.max_nesting))
             except BadInput:
                 return {}  # Decoding it will tell the cause.
+
+
+def _form(text: bytes, heading: Any) -> Form:
+    return "lines" if "record_type" in heading else "otlp" if opens_otlp(text[:_HEAD_BYTES]) else "other"
 
 
 def _inflated(read: Read) -> _Source:

@@ -26,11 +26,17 @@ class _Step(NamedTuple):
 
 class Delivery:
     def __init__(
-        self, collector: Collector, spool: Spool, runs: Mapping[RunKey, RunTally], remapping: Remapping
+        self,
+        collector: Collector,
+        spool: Spool,
+        runs: Mapping[RunKey, RunTally],
+        remapping: Remapping,
+        store_index: int,
     ) -> None:
         """Only `runs` are stored."""
         self._spool, self._runs, self._remapping = spool, runs, remapping
         self._gate, self._workers = collector.gate, collector.workers[collector.store_pipeline()]
+        self._store_index = store_index
         self._unmarked = {key for key, run in runs.items() if not run.declared}
 
     def run(self) -> Iterator[int]:
@@ -50,17 +56,18 @@ class Delivery:
         for entry in self._spool.entries():
             edit = self._edit(entry.contents)
             is_needed = self._differs(entry.contents, edit)
-            self._unmarked -= edit.marked if is_needed else entry.contents.marked
+            self._unmarked -= edit.new_marks if is_needed else edit.old_marks
             yield _Step(entry, edit if is_needed else None)
         unmarked = sorted(self._unmarked)
         for start in range(0, len(unmarked), _MARKS_AT_ONCE):
             contents = Contents(0, set(unmarked[start : start + _MARKS_AT_ONCE]), set(), set(), ())
-            yield _Step(Entry(contents, _NOTHING, _NOTHING), self._edit(contents))
+            yield _Step(Entry(contents, _NOTHING), self._edit(contents))
 
     def _edit(self, contents: Contents) -> Edit:
         left_out = {key for key in contents.keys if key not in self._runs} | self._erased(contents.keys)
         return Edit(
             left_out,
+            contents.marked,
             (contents.keys & self._unmarked) - left_out,
             self._remapping.renaming(contents.keys, contents.links),
             self._gate.projects_without_content(),
@@ -79,7 +86,9 @@ class Delivery:
         return bool(closed_since) and any(project_id in closed_since for project_id, _ in contents.keys)
 
     def _task(self, step: _Step) -> Task[bytes] | None:
-        return partial(edited, self._spool.read(step.entry.packed), step.edit) if step.edit else None
+        if step.edit is None:
+            return None
+        return partial(edited, self._spool.read(step.entry.encoded), self._store_index, step.edit)
 
     def _export(self, pickled: bytes) -> None:
         """A busy moment should not cost a long import all its work."""
@@ -93,4 +102,4 @@ class Delivery:
 
 
 def _size_to_edit(step: _Step) -> int:
-    return step.entry.packed.length if step.edit else 0
+    return step.entry.encoded.length if step.edit else 0

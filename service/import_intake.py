@@ -14,7 +14,7 @@ from spanreel.model.batch import Batch, RunKey
 from spanreel.model.errors import BadInput, LimitExceeded
 from spanreel.proto.trace_documents import Document, Part, Skipped
 from spanreel.service.backend import Backend
-from spanreel.service.import_spool import Spool, unpack
+from spanreel.service.import_spool import Spool
 from spanreel.service.import_tasks import (
     Admitted,
     Findings,
@@ -24,6 +24,7 @@ from spanreel.service.import_tasks import (
     Terms,
     admit,
     admit_documents,
+    decoded,
     make_ready,
 )
 from spanreel.service.ingest import default_project
@@ -34,6 +35,7 @@ _PIECE_BYTES = 4 * 2**20
 _LARGEST_PIECES = 2
 """A document of more pieces than this is decoded here, and only its records are shared out."""
 _SLICE_RECORDS = 2048
+_LEAST_OBJECT_BYTES = 128
 _NOTHING_KNOWN = Known()
 
 
@@ -49,11 +51,13 @@ class Intake:
 
     def __init__(self, backend: Backend, caller: Caller, project_id: str | None, spool: Spool) -> None:
         self._backend, self._spool = backend, spool
-        self._workers = backend.collector.workers[backend.collector.store_pipeline()]
-        limits = backend.config.limits
-        self.terms = Terms(caller, project_id, default_project(caller), limits, time.time_ns())
         self._exported: set[RunKey] = set()
         self._known = Known(self._exported, backend.store.erased)
+        pipeline = backend.collector.store_pipeline()
+        self._workers = backend.collector.workers[pipeline]
+        self.store_index = pipeline.exporters.index(backend.collector.store_exporter)
+        limits = backend.config.limits
+        self.terms = Terms(caller, project_id, default_project(caller), limits, time.time_ns())
         self._erased: set[RunKey] = set()
         self._first_entry: dict[RunKey, int] = {}
         self._span_ids: dict[RunKey, set[str]] = {}
@@ -103,7 +107,7 @@ class Intake:
             self.skipped.erased_runs += len(ready.erased - self._erased)
             self._erased |= ready.erased
             if ready.runs:
-                self._spool.add(ready.contents, ready.encoded, ready.packed)
+                self._spool.add(ready.contents, ready.encoded)
                 self._count(ready.runs, piece.place)
 
     def _holds(self, ready: Ready) -> bool:
@@ -139,7 +143,7 @@ class Intake:
         ids = self._span_ids.setdefault(key, set())
         for entry in self._spool.entries(self._first_entry[key]):
             if key in entry.contents.keys:
-                spans = unpack(self._spool.read(entry.packed)).spans
+                spans = decoded(self._spool.read(entry.encoded), self.store_index).spans
                 ids.update(span.id for span in spans if (span.project_id, span.run_id) == key)
         self._first_entry[key] = len(self._spool)
         return len(ids)
@@ -151,17 +155,25 @@ def _pieces(documents: Iterable[Document]) -> Iterator[_Piece]:
     size, fault = 0, None
     try:
         for document in documents:
-            if waiting and size + document.size > _PIECE_BYTES:
+            weight = _weight(document)
+            if waiting and size + weight > _PIECE_BYTES:
                 yield _Piece(waiting, size, waiting[-1].place)
                 waiting, size = [], 0
             waiting.append(document)
-            size += document.size
+            size += weight
     except BadInput as error:
         fault = error
     if waiting:
         yield _Piece(waiting, size, waiting[-1].place)
     if fault:
         raise fault
+
+
+def _weight(document: Document) -> int:
+    """A trace.v1 record may be as short as `{}`, and takes far more memory than that."""
+    if document.form != "other":
+        return document.size
+    return max(document.size, _LEAST_OBJECT_BYTES * document.texts[0].count(b"{"))
 
 
 def _is_large(piece: _Piece) -> bool:

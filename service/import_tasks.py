@@ -21,7 +21,8 @@ from spanreel.model.errors import Forbidden
 from spanreel.model.settings import Limits
 from spanreel.proto.trace_documents import Document, DocumentReader, Part, Skipped
 from spanreel.service.import_ids import Renaming, fresh_id
-from spanreel.service.import_spool import Contents, pack, unpack
+from spanreel.service.import_spool import Contents
+from spanreel.storage.prepared_records import records_of
 
 _MARK_ID = "dcl_imported"
 
@@ -88,13 +89,12 @@ class Ready(NamedTuple):
     contents: Contents
     encoded: bytes
     """What the exporters take, pickled."""
-    packed: bytes
-    """The batch, in case it must be changed after all."""
 
 
 class Edit(NamedTuple):
     left_out: set[RunKey]
-    marked: set[RunKey]
+    old_marks: set[RunKey]
+    new_marks: set[RunKey]
     renaming: Renaming
     projects_without_content: Collection[str]
 
@@ -157,21 +157,25 @@ def make_ready(
         batch, runs = batch.without(erased), {key: run for key, run in runs.items() if key not in erased}
     for declaration in batch.declarations:
         declaration.imported = True
-    # A run is marked along with its root, which lets the store summarise it at once. The rest are at the end.
-    rooted = {(span.project_id, span.run_id) for span in batch.spans if span.parent_id is None}
-    marked = {key for key in rooted if not runs[key].declared} if admitted is not piece else set()
+    # A run is marked along with its root, so that it is summarised at once. Any other is marked last of all.
+    is_slice = admitted is piece
+    roots = () if is_slice else (span for span in batch.spans if span.parent_id is None)
+    marked = {key for key in {(span.project_id, span.run_id) for span in roots} if not runs[key].declared}
     links = {(span.project_id, link.run_id) for span in batch.spans if span.links for link in span.links}
     contents = Contents(len(batch), set(runs), links, marked, projects_without_content)
-    batch = gated(_marked(batch, marked), projects_without_content)
-    encoded = _encoded(batch, bench)
-    batch.declarations = [d for d in batch.declarations if (d.project_id, d.run_id) not in marked]
-    return Ready(admitted.findings, erased, runs, contents, encoded, pack(batch))
+    encoded = _encoded(gated(_marked(batch, marked), projects_without_content), bench)
+    return Ready(admitted.findings, erased, runs, contents, encoded)
 
 
-def edited(packed: bytes, edit: Edit, bench: Bench) -> bytes:
-    """Encodes a batch anew. With no bytes, it holds only the marks."""
-    batch = unpack(packed) if packed else Batch()
-    batch = _marked(batch.without(edit.left_out) if edit.left_out else batch, edit.marked)
+def decoded(encoded: bytes, store_index: int) -> Batch:
+    """The store's form is the one that loses nothing. `store_index` is its place among the exporters."""
+    return records_of(pickle.loads(encoded)[store_index]) if encoded else Batch()
+
+
+def edited(encoded: bytes, store_index: int, edit: Edit, bench: Bench) -> bytes:
+    batch = decoded(encoded, store_index)
+    batch.declarations = [d for d in batch.declarations if (d.project_id, d.run_id) not in edit.old_marks]
+    batch = _marked(batch.without(edit.left_out) if edit.left_out else batch, edit.new_marks)
     edit.renaming.apply(batch)
     return _encoded(gated(batch, edit.projects_without_content), bench)
 

@@ -14,7 +14,6 @@ from spanreel.model.values import Value
 from spanreel.proto.trace_documents import KINDS_OF_FILE, Part
 from spanreel.proto.trace_files import Read, TraceFile
 from spanreel.proto.trace_v1 import decode_bundle
-from spanreel.proto.trace_v1_wire import MAX_ID_LENGTH
 from spanreel.service.backend import Backend
 from spanreel.service.import_delivery import Delivery
 from spanreel.service.import_ids import Remapping, claimed
@@ -59,8 +58,6 @@ class Import:
     def __init__(self, backend: Backend, caller: Caller, project_id: str | None) -> None:
         """`project_id` overrides the projects that the file names."""
         caller.require("traces:write", project_id)
-        if len(project_id or "") > MAX_ID_LENGTH:
-            raise BadInput(f"The project id is over {MAX_ID_LENGTH} characters. Shorten it.")
         self._backend = backend
         self._spool = Spool(backend.data_dir)
         self._intake = Intake(backend, caller, project_id, self._spool)
@@ -99,7 +96,9 @@ class Import:
             kept = {key: runs[key] for key in keys if key not in erased}
             remapping = Remapping(kept, taken)
             with _all_or_nothing(self._backend, [remapping.key_of(key) for key in kept]):
-                delivery = Delivery(self._backend.collector, self._spool, kept, remapping)
+                delivery = Delivery(
+                    self._backend.collector, self._spool, kept, remapping, self._intake.store_index
+                )
                 yield from ((done, total) for done in delivery.run())
         self.result = self._result(kept, remapping)
         yield total, total

@@ -196,6 +196,22 @@ def test_little_of_a_large_document_is_read_before_its_first_spans_are_given():
     assert file.tell() < len(file.getvalue()) / 4
 
 
+def test_lines_are_numbered_alike_whether_or_not_each_holds_one_value():
+    one = lines(ONE_SPAN)
+    content = (
+        one + b"\n  " + one + one.strip() + one + json.dumps(ONE_SPAN, indent=1).encode() + b"\n" + one * 2
+    )
+    last = content.count(b"\n")
+    assert [part.place for part in parts(content)] == [f"Line {n}" for n in (1, 3, 4, 4, 5, last - 1, last)]
+
+
+def test_a_run_of_many_lines_names_the_one_at_fault():
+    spans = [{"record_type": "span", "id": f"s{number}"} for number in range(200)]
+    spans[150]["attributes"] = json.loads('{"a":' * 90 + "1" + "}" * 90)
+    with pytest.raises(LimitExceeded, match=r"^Line 152: .*nested"):
+        parts(lines({"record_type": "run", "id": "r"}, *spans))
+
+
 values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text('a"\\é😀\n\ud83d', max_size=6),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text('k"', max_size=2), inner, max_size=3),
@@ -212,3 +228,24 @@ def test_values_are_cut_at_the_same_places_wherever_the_reads_end(items, step, i
         cut = [json.loads(stream.value()) for _ in stream.items()]
         assert (stream.peek(), stream.line) == (b"", content.count(b"\n") + 1)
     assert json.dumps(cut) == json.dumps(items)
+
+
+objects = st.recursive(
+    st.fixed_dictionaries({"k": values}),
+    lambda inner: st.fixed_dictionaries({"k": st.lists(inner, max_size=3)}),
+    max_leaves=4,
+)
+
+
+@settings(max_examples=100)
+@given(st.lists(objects, max_size=8), st.integers(1, 120), st.sampled_from([None, 1]))
+def test_items_that_are_taken_several_at_a_time_are_the_same_items(items, size, indent):
+    """Inner objects, and those of the next array, start just as the items do."""
+    content = json.dumps([items, items], indent=indent).encode()
+    with mock.patch.object(json_stream, "_READ_CHARACTERS", 7):
+        stream = JsonStream(content[:4], io.BufferedReader(io.BytesIO(content)), 10**6)
+        cut = [
+            b",".join(stream.several(size) or stream.value() for _ in stream.items()) for _ in stream.items()
+        ]
+        assert (stream.peek(), stream.line) == (b"", content.count(b"\n") + 1)
+    assert [json.dumps(json.loads(b"[%s]" % text)) for text in cut] == [json.dumps(items)] * 2

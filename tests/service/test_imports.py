@@ -229,6 +229,35 @@ def test_neither_secrets_nor_content_that_may_not_be_stored_reach_the_temporary_
         assert ("my own words" in written) is keeps_words
 
 
+@pytest.mark.usefixtures("small_batches")
+def test_a_policy_that_changes_while_the_file_is_read_still_applies(server):
+    with closing(Import(server.backend, LOCAL, "closing")) as job:
+        job.read_file(BytesIO(lines(spans_request(otlp_span(1, 1, note="my own words")))).read)
+        server.http.put("/api/v1/projects/closing/content-policy", json={"store": False}).raise_for_status()
+        list(job.write())
+    stored = server.get(f"/runs/{trace_id(1)}")
+    assert "my own words" not in json.dumps(stored)
+    assert stored["run"]["imported"] and len(stored["declarations"]) == 1
+
+
+@pytest.mark.usefixtures("small_batches")
+def test_a_run_is_marked_as_imported_once_wherever_its_root_and_declaration_are(server):
+    declared = {"trace_id": trace_id(1), "task_id": "mine", "spans": [], "attributes": {"a": "b" * 900}}
+    rootless = spans_request(otlp_span(9, 2, parent=1))
+    imported(server.http, spread(runs=2) + lines(declared, rootless))
+    stored = [server.get(f"/runs/{trace_id(number)}") for number in (1, 2, 9)]
+    assert all(each["run"]["imported"] for each in stored)
+    assert [[d["native"] for d in each["declarations"]] for each in stored] == [[True], [False], [False]]
+
+
+def test_runs_of_tiny_records_are_not_gathered_into_one_huge_batch(server, monkeypatch):
+    monkeypatch.setattr(import_intake, "_PIECE_BYTES", 20_000)
+    content = lines(*({"trace_id": f"t{number}", "spans": [{}] * 100} for number in range(4)))
+    with closing(Import(server.backend, LOCAL, None)) as job:
+        job.read_file(BytesIO(content).read)
+        assert [done for done, _ in job.write()] == [0, 101, 202, 303, 404]
+
+
 def test_a_key_imports_only_into_its_projects_and_learns_no_content(serve):
     keys = [key_entry("writer", "traces:write", projects=["mine"]), key_entry("admin", "admin")]
     server = serve({"auth": {"keys": [*keys, key_entry("reader", "agents:content:read")]}})
