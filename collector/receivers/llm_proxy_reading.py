@@ -39,7 +39,7 @@ class ProxiedCall(Struct, kw_only=True):
 def read_call(capture: Capture, limits: Limits) -> ProxiedCall:
     call = ProxiedCall(capture=capture, failure=capture.failure)
     try:
-        body = _inflated(b"".join(capture.request), capture.headers, limits, cut=False)
+        body = _inflated(_joined(capture.request, limits), capture.headers, limits, cut=False)
         call.request = capture.api.read_request(as_object(parse_json(body, limits.max_nesting)))
     except BadInput as error:
         call.unread = f"The request could not be read: {error}"
@@ -47,7 +47,7 @@ def read_call(capture: Capture, limits: Limits) -> ProxiedCall:
         return call
     body = b""
     try:
-        raw = b"".join(chunk for _, chunk in capture.answer)
+        raw = _joined([chunk for _, chunk in capture.answer], limits)
         body = _inflated(raw, capture.answer_headers, limits, cut=capture.failure is not None)
         # Some servers label a stream as plain text, or not at all.
         if _EVENT_STREAM.match(body) or (call.request.parameters.get("stream") and not body):
@@ -97,6 +97,12 @@ def _events(body: bytes) -> Iterator[tuple[bytes, int]]:
         elif not line and data:
             yield b"\n".join(data), match.end()
             data = []
+
+
+def _joined(chunks: list[bytes], limits: Limits) -> bytes:
+    if sum(map(len, chunks)) > limits.max_request_bytes:
+        raise BadInput("It is larger than limits.max_request_bytes.")
+    return b"".join(chunks)
 
 
 def _inflated(body: bytes, headers: Mapping[str, str], limits: Limits, *, cut: bool) -> bytes:

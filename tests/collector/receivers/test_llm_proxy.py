@@ -355,6 +355,19 @@ def test_a_call_that_is_no_json_passes_and_its_span_says_so(proxy):
     assert span["status_message"] == "HTTP 400: <h1>Bad</h1>"
 
 
+@pytest.mark.parametrize("side", ["request", "answer"])
+def test_a_plain_body_over_the_request_limit_passes_unread(serve, upstream, side):
+    proxy = Proxy(serve(proxy_config(upstream.url) | {"limits": {"max_request_bytes": 20_000}}), upstream)
+    texts = {"request": "Hi", "answer": "Hello", side: "long " * 5000}
+    upstream.will(rig.chat(texts["answer"]))
+    got = proxy.http.post(CHAT, json={"model": "gpt-4o", "messages": [rig.user(texts["request"])]})
+    assert texts["answer"] in got.text
+    assert texts["request"].encode() in upstream.requests[0].body
+    attributes = proxy.only_call()[1]["attributes"]
+    assert f"{side} could not be read: It is larger than" in attributes["spanreel.proxy.unread"]
+    assert "long long" not in str(attributes)
+
+
 def test_a_recording_failure_is_logged_and_counted_and_the_call_goes_through(proxy, monkeypatch, caplog):
     def broken(self, batch):
         raise RuntimeError(batch)
