@@ -1,6 +1,7 @@
 """Posts to a Spanreel server, with retries inside one time limit."""
 
 import ipaddress
+import json
 import os
 import time
 from functools import cached_property
@@ -48,8 +49,7 @@ class Transport:
         while True:
             pause = _FIRST_PAUSE * 2**attempt
             try:
-                left = max(deadline - time.monotonic(), 0.001)
-                answer = self._http.post(self.base_url + path, content=body, headers=headers, timeout=left)
+                answer, content = self._exchange(path, body, headers, deadline)
             except (httpx2.InvalidURL, httpx2.UnsupportedProtocol, httpx2.LocalProtocolError, ValueError):
                 # The library's own message would quote the URL or the key.
                 raise NotDelivered(
@@ -62,9 +62,10 @@ class Transport:
                 )
             else:
                 if answer.is_success:
-                    return answer.content
+                    return content
                 status = answer.status_code
-                failure = NotDelivered(f"{self._address()} answered {status}{_reason(answer)}", status)
+                reason = _reason(content) or f" {answer.reason_phrase}"
+                failure = NotDelivered(f"{self._address()} answered {status}{reason}", status)
                 if status not in _RETRIED_STATUSES:
                     raise failure
                 if (wait := answer.headers.get("Retry-After", "")).isdecimal():
@@ -73,6 +74,20 @@ class Transport:
             if attempt > self._retries or time.monotonic() + pause >= deadline:
                 raise failure
             time.sleep(pause)
+
+    def _exchange(
+        self, path: str, body: bytes, headers: dict[str, str], deadline: float
+    ) -> tuple["httpx2.Response", bytes]:
+        """The library's timeout starts anew with each read, so an answer that trickles would never end."""
+        import httpx2
+
+        url, left, pieces = self.base_url + path, max(deadline - time.monotonic(), 0.001), []
+        with self._http.stream("POST", url, content=body, headers=headers, timeout=left) as answer:
+            for piece in answer.iter_bytes():
+                if time.monotonic() > deadline:
+                    raise httpx2.ReadTimeout("timed out")
+                pieces.append(piece)
+        return answer, b"".join(pieces)
 
     @cached_property
     def _http(self) -> "httpx2.Client":
@@ -97,8 +112,8 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def _reason(answer: "httpx2.Response") -> str:
+def _reason(content: bytes) -> str:
     try:
-        return f": {answer.json()['error']['message']}".removesuffix(".")
+        return f": {json.loads(content)['error']['message']}".removesuffix(".")
     except (ValueError, LookupError, TypeError):
-        return f" {answer.reason_phrase}"
+        return ""

@@ -8,7 +8,7 @@ import os
 import re
 import uuid
 from collections import deque
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from typing import Any
 
 from spanreel.model.values import Attributes, Value, from_bytes, from_double
@@ -72,6 +72,8 @@ class _Copier:
     def copy(self, value: Any) -> Value:
         self._items += 1
         kind = type(value)
+        if self._items > MAX_ITEMS:
+            return "[too many items]"
         if kind is str:
             return text(value)
         if value is None or kind is bool:
@@ -80,8 +82,6 @@ class _Copier:
             return "[circular reference]"
         if len(self._ancestors) >= MAX_DEPTH:
             return "[nested too deeply]"
-        if self._items > MAX_ITEMS:
-            return "[too many items]"
         self._ancestors.add(id(value))
         try:
             return self._convert(value, kind)
@@ -90,11 +90,18 @@ class _Copier:
         finally:
             self._ancestors.discard(id(value))
 
+    def _until_full(self, items: Iterable[Any]) -> Iterator[Any]:
+        """The item that passes the limit becomes the marker, and stands for all that follow."""
+        for item in items:
+            yield item
+            if self._items > MAX_ITEMS:
+                return
+
     def _convert(self, value: Any, kind: type) -> Value:
         if kind is dict:
-            return {text(key): self.copy(item) for key, item in value.copy().items()}
+            return {text(key): self.copy(item) for key, item in self._until_full(value.copy().items())}
         if kind is list:
-            return [self.copy(item) for item in value]
+            return [self.copy(item) for item in self._until_full(value)]
         if isinstance(value, enum.Enum):
             return self.copy(value.value)
         for kinds, convert in _SCALARS:

@@ -1,4 +1,7 @@
 import socket
+import threading
+import time
+from contextlib import suppress
 
 import pytest
 
@@ -51,6 +54,21 @@ def test_an_absent_or_silent_collector_is_logged_and_masks_nothing(silent_port, 
     assert trace.result is None
     assert "no answer from 127.0.0.1:" in caplog.text
     assert "hunter2" not in caplog.text
+
+
+def test_an_answer_that_trickles_is_given_up_on(silent_port, caplog):
+    def trickle():
+        with silent_port.accept()[0] as connection, suppress(OSError):
+            connection.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+            for _ in range(1000):
+                connection.sendall(b" ")
+                time.sleep(0.01)
+
+    silent_port.listen()
+    threading.Thread(target=trickle, daemon=True).start()
+    client = ReplayClient(f"http://127.0.0.1:{silent_port.getsockname()[1]}", timeout=0.3)
+    assert record(client).result is None
+    assert "ReadTimeout" in caplog.text
 
 
 def test_a_busy_collector_gets_the_same_request_again(client, collector):

@@ -7,6 +7,7 @@ from types import MappingProxyType
 from unittest.mock import MagicMock
 
 import pydantic
+import pytest
 
 
 class Hostile:
@@ -79,6 +80,16 @@ def test_a_value_that_shares_its_parts_does_not_grow_without_bound(client, colle
     with client.trace() as trace:
         trace.span("step", doubled=doubled).end()
     assert "[too many items]" in str(collector.spans()["step"].attributes)
+
+
+@pytest.mark.parametrize("item", [7, "text", None, [1]])
+def test_one_marker_stands_for_all_the_items_past_the_limit(client, collector, monkeypatch, item):
+    monkeypatch.setattr("spanreel.sdk._values.MAX_ITEMS", 101)
+    with client.trace() as trace:
+        trace.span("step", long=[item] * 5000, wide=dict.fromkeys(range(5000), item)).end()
+    found = collector.spans()["step"].attributes
+    kept = [item] * (50 if item == [1] else 100)
+    assert found["long"] == list(found["wide"].values()) == [*kept, "[too many items]"]
 
 
 def test_values_are_kept_as_they_were_and_left_as_they_are(client, collector):
