@@ -142,10 +142,11 @@ def grpc_calls():
 
     with serving() as server, grpc_channel(server) as channel:
         calls = [channel.unary_unary(EXPORT).future(_one_span(run)) for run in range(1, 501)]
-        calls += start(range(501, 505), go := threading.Event())
-        same({call.code().name for call in calls[:500]}, {"OK"})
+        same({call.code().name for call in calls}, {"OK"})
+        calls = start(range(501, 505), go := threading.Event())
+        time.sleep(2.5)
         go.set()
-        same({call.code().name for call in calls[500:]}, {"OK"})
+        same({call.code().name for call in calls}, {"OK"})
 
         with takes(most=15):
             calls = start(range(1000, 2500), go := threading.Event())

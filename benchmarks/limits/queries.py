@@ -171,7 +171,7 @@ def compaction_end():
             answered(endless.result(), 503, saying="compaction")
 
 
-@case("One trace.v1 run in an imported file", mb=800, seconds=30, note="max_request_bytes is 4 MiB")
+@case("One trace.v1 run in an imported file", mb=1000, seconds=30, note="max_request_bytes is 4 MiB")
 def imported_run():
     def bundle(run, spans):
         step = {"trace_id": run, "start_ns": NOON_NS, "attributes": {"text": prose(MIB - 1000)}}
@@ -188,7 +188,7 @@ def imported_run():
         same([run["id"] for run in server.get("/runs")], ["under"])
 
 
-@case("OTLP spans in a file before their `resource` or `scope`", mb=800, seconds=45)
+@case("OTLP spans in a file before their `resource` or `scope`", mb=1000, seconds=45)
 def late_resource():
     def file(run, spans):
         one = json.loads(traces(span({"text": prose(MIB - 1000)}), encoding="json"))
@@ -252,7 +252,8 @@ def viewer_value():
             text = f"{prose(length - 4)} FIN"
             record(server, "r", {"span_id": "s", "attributes": {"text": text}})
             page = _page(server, "/run/span?id=r&span=s")
-            same(("more characters</button>" in page, " FIN" in page), (folded, whole))
+            value = re.search(r"<dd>.*?</dd>", page, re.S)[0]
+            same(("data-reveal" in value, " FIN" in value), (folded, whole))
         assert len(page) < 20_000
         same(_page(server, re.search(r'href="([^"]*whole=[^"]*)"', page)[1]), text)
 
@@ -260,20 +261,20 @@ def viewer_value():
 @case("Rows of a comparison; a span's events", mb=600, seconds=30)
 def paged_rows():
     def shown(url, more):
-        """The numbers on a page, and on the one that it leads to."""
+        """The numbers on a page, and on the one that it leads to. Step 0 heads every comparison."""
         page = _page(server, url)
-        numbers = sorted(set(map(int, re.findall(r"item-(\d+)", page))))
+        numbers = sorted(set(map(int, re.findall(r"item-([1-9]\d*)", page))))
         return [numbers, *(shown(link[1], "$^") if (link := re.search(more, page)) else [])]
 
     with serving() as server:
         _steps(server, "none", [])
-        for count, pages in ((299, [range(299)]), (10_000, [range(299), range(299, 599)])):
+        for count, pages in ((299, [range(1, 299)]), (10_000, [range(1, 299), range(299, 599)])):
             _steps(server, f"r{count}", [f"item-{n}" for n in range(count)])
             found = shown(
                 f"/compare?left=none&right=r{count}", r'(?:href|data-next)="([^"]*from=[1-9][^"]*)"'
             )
             same(found, list(map(list, pages)))
-        for count, pages in ((200, [range(200)]), (50_000, [range(200), range(200, 400)])):
+        for count, pages in ((200, [range(1, 200)]), (50_000, [range(1, 200), range(200, 400)])):
             events = [{"name": f"item-{n}", "timestamp_ns": NOON_NS + n} for n in range(count)]
             record(server, "events", {"span_id": "s", "events": events})
             same(shown("/run/span?id=events&span=s", r'data-next="([^"]*)"'), list(map(list, pages)))

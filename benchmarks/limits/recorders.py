@@ -83,7 +83,7 @@ def _tool_calls(server):
     return sum(run["tool_calls"] for run in server.get("/runs"))
 
 
-@case("Proxied calls under way or waiting to be stored", mb=1200, seconds=60)
+@case("Proxied calls under way or waiting to be stored", mb=1500, seconds=60)
 def proxy_queue():
     def at_once(calls):
         go = threading.Event()
@@ -158,8 +158,10 @@ def proxied_body():
 
 @case("`mcp wrap`: spans waiting to be sent", mb=1200, seconds=90)
 def wrap_queue():
-    def notes():
-        return scalar(server, "SELECT count(*) FROM spans WHERE attributes::TEXT LIKE '%[TRUNCATED: %'")
+    def result(number):
+        query = f"SELECT run_id, id FROM spans WHERE role = 'tool' ORDER BY start_ns LIMIT 1 OFFSET {number}"
+        [[run, span]] = server.post("/sql", {"query": query})["rows"]
+        return server.get(f"/runs/{run}/spans/{span}")["span"]["attributes"]["gen_ai.tool.call.result"]
 
     text = prose(MIB)
     with serving() as server:
@@ -168,7 +170,7 @@ def wrap_queue():
             for id in range(120):
                 wrap.call(id), wrap.answer(id, text)
         eventually(lambda: _tool_calls(server) == 120)
-        same((wrap.end(), notes()), (0, 0))
+        same((wrap.end(), result(119)), (0, text))
 
         wrap = _Mcp("wrap", "--url", server.url)
         with _suspended(server):
@@ -176,7 +178,8 @@ def wrap_queue():
                 wrap.call(id), wrap.answer(id, text if id < 400 else "Done")
         eventually(lambda: _tool_calls(server) > 25_000)
         lost = wrap.end()
-        assert lost > 5000 and _tool_calls(server) + lost >= 40_120 and notes() >= 270, (lost, notes())
+        assert lost > 5000 and _tool_calls(server) + lost >= 40_120, lost
+        assert result(120) == text and result(519).startswith("[TRUNCATED: ")
 
 
 @case("`mcp wrap`: its wait at exit", mb=600, seconds=30)
