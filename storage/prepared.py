@@ -1,16 +1,20 @@
 """All the work on a batch that needs no store, so that it can be done in parallel, in any process."""
 
 import time
+from collections import defaultdict
 from collections.abc import Collection
-from typing import Any
+from operator import attrgetter
+from typing import Any, cast
 
 import pyarrow as pa
 from msgspec import Struct
 
-from spanreel.model.batch import PARENT_IS_REMOTE, Batch, RunKey
+from spanreel.model.batch import PARENT_IS_REMOTE, Batch, Record, RunKey, Span
 from spanreel.model.errors import PartlyRefused
 from spanreel.storage import record_rows, run_rows
 from spanreel.storage.record_rows import SPAN, RunRecords
+
+_run_key = attrgetter("project_id", "run_id")
 
 
 class Piece(Struct, gc=False):
@@ -30,6 +34,13 @@ class Prepared(Struct):
     """Rows for `records`, with `seq` counted from the batch's start."""
     origins: dict[int, bytes]
     pieces: dict[RunKey, Piece]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Arrow pickles a table buffer by buffer, which takes longer than one stream."""
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, self.table.schema) as stream:
+            stream.write_table(self.table)
+        return _restored, (type(self), sink.getvalue(), self.origins, self.pieces)
 
     def plain(self) -> pa.Table:
         """The table in `record_rows.SCHEMA`, whatever an engine has made of it."""
@@ -74,21 +85,29 @@ class Write(Struct):
 
 def prepare(batch: Batch) -> Prepared:
     now_ns = time.time_ns()
-    runs: dict[RunKey, RunRecords] = {}
-    for seq, record in enumerate(batch):
-        key = record.project_id, record.run_id
-        run = runs.get(key)
-        if run is None:
-            run = runs[key] = RunRecords(seq, seq, now_ns, now_ns)
-        run.add(seq, now_ns, record)
-    pieces = {key: _piece(key, run) for key, run in runs.items()}
+    records = list(batch)
+    places: dict[RunKey, list[int]] = defaultdict(list)
+    for seq, key in enumerate(map(_run_key, records)):
+        places[key].append(seq)
+    pieces = {key: _piece(key, seqs, [records[seq] for seq in seqs], now_ns) for key, seqs in places.items()}
     return Prepared(*record_rows.to_table(batch, now_ns), pieces)
 
 
-def _piece(key: RunKey, run: RunRecords) -> Piece:
-    records = run.batch()
+def _piece(key: RunKey, seqs: list[int], records: list[Record], now_ns: int) -> Piece:
+    run = RunRecords(seqs[0], seqs[-1], now_ns, now_ns)
+    # Spans come first in a batch. Mostly there is nothing else, and none of them twice.
+    if type(records[-1]) is Span and len({span.id for span in records}) == len(records):
+        own = Batch(cast("list[Span]", records))
+    else:
+        for seq, record in zip(seqs, records, strict=True):
+            run.add(seq, now_ns, record)
+        own = run.batch()
     # A root is mostly the last span to arrive, so a piece without one is not worth summarising yet.
-    has_root = any(s.parent_id is None or s.flags & PARENT_IS_REMOTE for s in reversed(records.spans))
-    worth_it = (has_root or records.declarations) and not run.superseded
-    row = run_rows.row_of(run_rows.summary_of(key, run, records)) if worth_it else None
-    return Piece(run.first_seq, run.last_seq, len(run.latest), len(records.spans), row)
+    has_root = any(s.parent_id is None or s.flags & PARENT_IS_REMOTE for s in reversed(own.spans))
+    worth_it = (has_root or own.declarations) and not run.superseded
+    row = run_rows.row_of(run_rows.summary_of(key, run, own)) if worth_it else None
+    return Piece(run.first_seq, run.last_seq, len(records) - len(run.superseded), len(own.spans), row)
+
+
+def _restored(kind: type[Prepared], stream: bytes, *rest: Any) -> Prepared:
+    return kind(pa.ipc.open_stream(stream).read_all(), *rest)
