@@ -1,5 +1,7 @@
 """Merges what a sender declared about a run, and lays it over what was derived."""
 
+from operator import attrgetter
+
 from msgspec import structs
 
 from spanreel.model.batch import Declaration
@@ -13,6 +15,8 @@ TOKEN_FIELDS = (
     "cache_write_tokens",
     "reasoning_tokens",
 )
+
+_declared_usage = attrgetter(*TOKEN_FIELDS, "total_tokens", "total_cost_micros", "model")
 
 _MERGED = tuple(
     name
@@ -40,6 +44,8 @@ def merge_declarations(declarations: list[Declaration]) -> Declaration:
 
 def reconcile(calls: list[Call], declared: Declaration, declarations: list[Declaration]) -> None:
     """Changes `calls` so that they add up to the declared totals. One more call holds the difference."""
+    if not any(_declared_usage(declared)) and not any(each.facts.usage for each in declarations):
+        return
     derived = {name: sum(getattr(call, name) for call in calls) for name in (*TOKEN_FIELDS, "cost_picos")}
     totals = {name: getattr(declared, name) or derived[name] for name in TOKEN_FIELDS}
     cached = totals["cache_read_tokens"] + totals["cache_write_tokens"]
