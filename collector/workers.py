@@ -1,7 +1,7 @@
 """Spreads a busy pipeline over the machine's cores, which threads can't do under the interpreter lock.
 
-Workers are only a faster way to the same result. They start when requests begin to queue and end when the
-load does, and a request that none can take, for whatever reason, goes through the pipeline in this process.
+Workers are only a faster way to the same result. They start when requests begin to queue or an import is
+large, and end when the load does. A task that none can take, for whatever reason, is done in this process.
 """
 
 import logging
@@ -76,9 +76,12 @@ class _Worker:
         done: Done[Any] | None = pickle.loads(receive(self._channel))
         return done
 
+    def kill(self) -> None:
+        self._process.kill()
+
     def close(self) -> None:
         self._channel.close()
-        self._process.kill()
+        self.kill()
         self._process.wait()
 
 
@@ -91,6 +94,7 @@ class Workers:
         self._pipeline, self._context = pipeline, context
         self._change = threading.Condition()
         self._idle: list[_Worker] = []
+        self._starting: set[_Worker] = set()
         self._ready = 0
         self._manager: threading.Thread | None = None
         self._closed = False
@@ -150,12 +154,14 @@ class Workers:
                 item, future = waiting.popleft()
                 yield item, future.result() if future else None
 
-        threads = ThreadPoolExecutor(self._most or 1, "worker")
+        threads, total = ThreadPoolExecutor(self._most or 1, "worker"), 0
         try:
             for item in items:
                 size = size_of(item)
                 task = task_of(item) if self._most and size >= _SMALLEST_BYTES else None
-                waiting.append((item, threads.submit(self._try, task, size) if task else None))
+                # The whole job so far counts as load, so that workers start however slowly it goes.
+                total += size
+                waiting.append((item, threads.submit(self._try, task, total) if task else None))
                 yield from results(2 * self._ready)
         except Exception:
             yield from results(0)
@@ -200,14 +206,19 @@ class Workers:
     def _start(self, recipe: bytes, first_task: bytes) -> None:
         worker = None
         try:
-            worker = _Worker(recipe)
+            with self._change:
+                if self._closed:
+                    return
+                self._starting.add(worker := _Worker(recipe))
             worker.run(first_task)
         except OSError as error:
-            log.warning("An ingest worker could not start (%s). Ingest goes on without it.", error)
+            if not self._closed:
+                log.warning("An ingest worker could not start (%s). Ingest goes on without it.", error)
             if worker:
                 worker.close()
             return
         with self._change:
+            self._starting.discard(worker)
             self._idle.append(worker)
             self._ready += 1
             self._change.notify_all()
@@ -222,13 +233,13 @@ class Workers:
         starts = [threading.Thread(target=start, daemon=True) for _ in range(self._most)]
         # Senders need a core meanwhile, whereas a long job wants every worker as soon as can be.
         for thread in starts:
-            if not self._closed:
-                thread.start()
-                thread.join(0 if first_task is _NOTHING else None)
-        for thread in filter(threading.Thread.is_alive, starts):
+            thread.start()
+            thread.join(0 if first_task is _NOTHING else None)
+        for thread in starts:
             thread.join()
         del first_task, start, starts
         with self._change:
+            self._starting.clear()
             while not self._closed and time.monotonic() - self._last_used < _IDLE_SECONDS:
                 self._change.wait_for(lambda: self._closed, _IDLE_SECONDS / 4)
             self._change.wait_for(lambda: len(self._idle) == self._ready, _WAIT_SECONDS)
@@ -242,6 +253,9 @@ class Workers:
     def close(self) -> None:
         with self._change:
             self._closed, manager = True, self._manager
+            # A command whose import was over sooner than their start must not wait for it.
+            for worker in self._starting:
+                worker.kill()
             self._change.notify_all()
         if manager:
             manager.join(1)

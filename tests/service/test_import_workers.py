@@ -112,3 +112,16 @@ def test_an_exporter_that_has_no_encoder_gets_the_batch(serve):
     assert [(type(batch), batch.run_keys()) for batch in batches] == [
         (Batch, {("default", id)}) for id in ids
     ]
+
+
+def test_workers_that_are_still_starting_end_with_the_server(serve, monkeypatch, caplog):
+    monkeypatch.setattr(workers, "_BUSY_BYTES", 0)
+    monkeypatch.setattr(workers, "_PROGRAM", "import time; time.sleep(600)")
+    server = serve({"service": {"workers": 2}})
+    assert imported(server.http, TRAFFIC)["span_count"] == 48
+    [pool] = server.backend.collector.workers.values()
+    while len(pool._starting) < 2:
+        time.sleep(0.01)
+    started = [worker._process for worker in pool._starting]
+    server.stop()
+    assert all(process.wait(30) for process in started) and "could not start" not in caplog.text
