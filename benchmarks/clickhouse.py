@@ -25,7 +25,7 @@ CONFIG = {
 
 
 def measure(spans: int = 204_800, senders: int = 16) -> dict[str, float]:
-    """A commit costs much the same whatever it holds, so the rate grows with the waiting senders."""
+    """Each commit has a large fixed cost, so the rate grows with the waiting senders."""
     requests = list(bodies.protobuf(Shape(), spans))
     with servers.scratch() as folder:
         with servers.spanreel(folder, CONFIG) as server, closing(Client(server)) as client:

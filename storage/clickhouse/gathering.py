@@ -7,6 +7,8 @@ from spanreel.storage.group_commit import GroupCommit, _Ticket
 from spanreel.storage.prepared import Write
 
 _ENOUGH_RECORDS = 8192
+_ENOUGH_BEHIND = 5
+"""About as many requests as the pipeline prepares during one commit."""
 _LULL_SECONDS = 0.15
 """After this long with no newcomer, the other requests are taken to be busy with something else."""
 _LONGEST_SECONDS = 0.5
@@ -14,9 +16,9 @@ _RECHECK_SECONDS = 0.005
 
 
 class GatheringCommit(GroupCommit[Write]):
-    """A group is half of the requests in progress, so the others keep the pipeline busy while it is stored.
+    """A group leaves a few requests behind, and at most half, to keep the pipeline busy while it is stored.
 
-    A lone request is never held.
+    So a lone request is never held.
     """
 
     def __init__(
@@ -36,6 +38,6 @@ class GatheringCommit(GroupCommit[Write]):
         super()._lead(group)
 
     def _too_small(self, group: list[_Ticket[Write]]) -> bool:
-        if self._closed or 2 * len(group) >= self._requests_in_progress():
+        if self._closed or self._requests_in_progress() - len(group) <= min(len(group), _ENOUGH_BEHIND):
             return False
         return sum(ticket.item.prepared.table.num_rows for ticket in group) < _ENOUGH_RECORDS

@@ -28,7 +28,7 @@ def migrations(db: str, on_cluster: str, engine: TableEngine) -> list[list[str]]
     def table(name: str, columns: str, kind: str, layout: str, by: str = "") -> str:
         family = engine.name.replace("MergeTree", f"{kind}MergeTree")
         arguments = ", ".join(filter(None, (engine.params, by)))
-        settings = (_DURABLE, name in TABLES_WITH_CONTENT and _SOON_GONE, _OWN_SETTINGS.get(name))
+        settings = (_DURABLE, _SOON_GONE if name in TABLES_WITH_CONTENT else "", _OWN_SETTINGS.get(name))
         return f"""CREATE TABLE IF NOT EXISTS {db}.{name} {on_cluster} ({columns})
             ENGINE = {family}({arguments}) {layout} SETTINGS {", ".join(filter(None, settings))}"""
 

@@ -77,7 +77,8 @@ class UserSql:
         whole = f"""WITH {named} SELECT * FROM (SELECT * FROM ({checked}) LIMIT {max_rows + 1:d})
             QUALIFY NOT throwIf(sum(byteSize(*)) OVER (ROWS UNBOUNDED PRECEDING) > {MAX_RESULT_BYTES})"""
         limits = f"""SETTINGS max_execution_time = {timeout_seconds!r}, readonly = 2,
-            max_memory_usage = {_MAX_MEMORY_BYTES}, query_plan_enable_multithreading_after_window_functions = 0"""
+            max_memory_usage = {_MAX_MEMORY_BYTES},
+            query_plan_enable_multithreading_after_window_functions = 0"""
         with self._client(timeout_seconds) as client:
             result = client.query(f"{whole} {limits}", tz_mode="naive_utc")
             columns, rows = list(result.column_names), result.result_rows

@@ -28,8 +28,8 @@ def patient(monkeypatch):
     monkeypatch.setattr(gathering, "_LONGEST_SECONDS", 3600)
 
 
-@pytest.mark.parametrize(("writers", "in_progress"), [(1, 0), (1, 1), (1, 2), (4, 8)])
-def test_a_group_is_half_of_the_requests_in_progress(patient, writers, in_progress):
+@pytest.mark.parametrize(("writers", "in_progress"), [(1, 0), (1, 1), (1, 2), (3, 6), (11, 16)])
+def test_a_group_leaves_only_a_few_requests_behind(patient, writers, in_progress):
     assert group_sizes(writers, in_progress) == [writers]
 
 

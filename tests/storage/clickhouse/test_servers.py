@@ -72,6 +72,15 @@ def test_a_session_replays_and_its_policy_reaches_another_collector(url, tmp_pat
         assert [run["user_text"] for run in replaying.get("/runs", session_key="later")] == [None]
 
 
+def test_the_writer_knows_how_many_requests_the_server_is_working_on(url, tmp_path):
+    with running(tmp_path, config(url)) as server:
+        in_progress = server.backend.store._writer.commits._requests_in_progress
+        admission = server.backend.collector.admission
+        with admission.hold(1), admission.hold(1):
+            assert in_progress() == 2
+        assert in_progress() == 0
+
+
 def test_erasure_and_reprocessing_work_through_a_server(url, tmp_path):
     with running(tmp_path, config(url)) as server:
         project = Project(server, "p").record(["Mine"], person="ann")
