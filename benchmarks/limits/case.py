@@ -33,6 +33,9 @@ class Case:
     inside: bool = False
     """The product runs in the case's own process, so what that gains counts too, test data included."""
 
+    waits: bool = False
+    """It does little but wait, so it runs beside the others that do."""
+
     @property
     def name(self) -> str:
         return self.body.__name__.replace("_", "-")

@@ -91,7 +91,7 @@ def requests_in_progress():
         same(span_count(server), 15 * (4 + statuses.count(200)))
 
 
-@case("A client that idles, stalls or moves under 1 KiB/s", seconds=45)
+@case("A client that idles, stalls or moves under 1 KiB/s", seconds=45, waits=True)
 def slow_clients():
     body = text_spans(1, 1, 40_000)
 
@@ -157,7 +157,13 @@ def grpc_calls():
         same(span_count(server), 504 + codes.count("OK"))
 
 
-@case("A write's wait for a stalled commit", seconds=25, note="commits are paused from inside", inside=True)
+@case(
+    "A write's wait for a stalled commit",
+    seconds=30,
+    note="commits are paused from inside",
+    inside=True,
+    waits=True,
+)
 def stalled_commit():
     with running(Path("data")) as server, ThreadPoolExecutor() as pool:
         with _stalled(server), takes(8, 9.5):
@@ -185,7 +191,14 @@ def free_disk():
             same([run["id"] for run in server.get("/runs")], ["kept"])
 
 
-@case("A silent ClickHouse server", mb=1000, seconds=45, note="a read's 300 s is lowered to 9", inside=True)
+@case(
+    "A silent ClickHouse server",
+    mb=1000,
+    seconds=45,
+    note="a read's 300 s is lowered to 9",
+    inside=True,
+    waits=True,
+)
 def silent_clickhouse():
     from spanreel.storage.clickhouse import database
     from tests.storage.clickhouse import front

@@ -248,12 +248,19 @@ def word_diff():
 @case("A value in the viewer", mb=600)
 def viewer_value():
     with serving() as server:
-        for length, folded, whole in ((1200, False, True), (50_000, True, True), (16 * MIB, False, False)):
-            text = f"{prose(length - 4)} FIN"
-            record(server, "r", {"span_id": "s", "attributes": {"text": text}})
+        for length, shown in (
+            (400, [400, 400]),
+            (1200, [1200, 400]),
+            (50_000, [1200, 400]),
+            (16 * MIB, [1200, 400]),
+        ):
+            text = "x" * length
+            tool = {"gen_ai.tool.name": "read", "gen_ai.tool.call.result": text}
+            record(server, "r", {"span_id": "s", "name": "tool.call", "attributes": tool})
             page = _page(server, "/run/span?id=r&span=s")
-            value = re.search(r"<dd>.*?</dd>", page, re.S)[0]
-            same(("data-reveal" in value, " FIN" in value), (folded, whole))
+            values = re.findall(r">(x+)(?:<span hidden[^>]*>(x+))?", page)
+            hidden = [length - size if length <= 50_000 else 0 for size in shown]
+            same([tuple(map(len, value)) for value in values], list(zip(shown, hidden, strict=True)))
         assert len(page) < 20_000
         same(_page(server, re.search(r'href="([^"]*whole=[^"]*)"', page)[1]), text)
 

@@ -29,7 +29,9 @@ from tests.servers import COMMAND
 @contextmanager
 def _proxying(**settings):
     with Upstream() as upstream, serving(proxy_rig.proxy_config(upstream.url, **settings)) as server:
-        yield Proxy(server, upstream)
+        proxy = Proxy(server, upstream)
+        proxy.http.timeout = 600
+        yield proxy
 
 
 def _ask(proxy, *messages):
@@ -273,7 +275,7 @@ def sdk_attribute():
         assert len(found["long"]) <= 1_000_001
 
 
-@case("An SDK request", seconds=25, inside=True)
+@case("An SDK request", seconds=30, inside=True, waits=True)
 def sdk_request():
     def result(*answers):
         with Upstream() as mock:

@@ -56,7 +56,7 @@ def messages():
         same(_drive(Project(project.server).register(agent.url)), "ok")
 
 
-@case("One message, polling included", seconds=25)
+@case("One message, polling included", seconds=30, waits=True)
 def deadline():
     def drip():
         yield b"HTTP/1.1 200 OK\r\n\r\n"
