@@ -50,9 +50,8 @@ def files() -> None:
         senders.send_all(server, "grpc", bodies.one_run(20_000, b"\x01" * 16), 2)
         for kind in ("json", "jsonl", "otel"):
             output = folder / f"run.{kind}"
-            took = _seconds(
-                "replay", "export", "01" * 16, "--format", kind, "--output", output, "--url", server.url
-            )
+            export = ("replay", "export", "01" * 16, "--project", "default", "--url", server.url)
+            took = _seconds(*export, "--format", kind, "--output", output)
             row(f"Export of a run of 20,000 spans as {kind}", 20_000 / took, "spans/s")
             again = ("replay", "import", output, "--url", server.url)
             row("Its import into another project", 20_000 / _seconds(*again, "--project", kind), "spans/s")
