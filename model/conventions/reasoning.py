@@ -61,7 +61,7 @@ REASONING_HINT = "|".join(
 )
 """Finds what may be hidden reasoning in a record's JSON, however often it was escaped. RE2 accepts it."""
 
-_HINT = re.compile(REASONING_HINT.replace(r"\\*", r"\\{0,64}+").replace(r"\d*", r"\d*+"))
+_HINT = re.compile(REASONING_HINT.replace(r"\\*", r"\\*+").replace(r"\d*", r"\d*+"))
 _IS_TYPE = re.compile(
     rf"(?:{_TYPES})(?:[._-](?:text|delta|summary|encrypted|content|part|start|end)[\w.]*)?"
 ).fullmatch

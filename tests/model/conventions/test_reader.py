@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spanreel.model.batch import Resource
+from spanreel.model.batch import Resource, Span
 from spanreel.model.conventions.genai import GENAI
 from spanreel.model.conventions.plan import _KNOWN
 from spanreel.model.conventions.reader import FactReader
@@ -174,3 +174,14 @@ def test_no_value_of_any_known_attribute_raises(attributes, body, make):
     assert run_of(odd, *logs, declare(native=False, attributes=attributes)).span_count == 1
     assert all(isinstance(message.text, str) for message in conversation(odd, logs).input)
     assert isinstance(tool_io(odd, logs).result, str | None)
+
+
+@pytest.mark.parametrize("levels", range(13))
+def test_reasoning_is_dropped_however_often_it_was_escaped(levels):
+    text = '[{"type": "thinking", "thinking": "Hidden."}, {"type": "text", "text": "Shown."}]'
+    for _ in range(levels):
+        text = json.dumps([text])
+    record = Span("p", "r", "s", None, "step", 1, 2, attributes={"text": text})
+    drop_reasoning(record)
+    assert "Hidden." not in record.attributes["text"]
+    assert ("Shown." in record.attributes["text"]) == (levels <= 8)
