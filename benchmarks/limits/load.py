@@ -168,7 +168,7 @@ def stalled_commit():
     with running(Path("data")) as server, ThreadPoolExecutor() as pool:
         with _stalled(server), takes(8, 9.5):
             hopeless = pool.submit(post, server, OTLP, _one_span(1))
-            time.sleep(1)
+            time.sleep(2)
             patient = pool.submit(post, server, OTLP, _one_span(2))
             answered(hopeless.result(), 503)
         answered(patient.result(), 200)
