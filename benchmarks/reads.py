@@ -25,13 +25,15 @@ def fill(server: servers.Server, spans: int) -> None:
 
 
 def _large_run(server: servers.Server, spans: int, byte: int) -> str:
-    senders.send_all(server, "grpc", bodies.one_run(spans, bytes([byte]) * 16), 2)
+    """Each has texts of its own."""
+    senders.send_all(server, "grpc", bodies.one_run(spans, bytes([byte]) * 16, Shape(seed=byte)), 2)
     return f"{byte:02x}" * 16
 
 
 def paths(client: senders.Client) -> dict[str, list[str]]:
     """For each read, nine requests that differ where they can, so that none is helped by the one before."""
     runs = [client.json(f"/api/v1/runs?limit=1&status=ok&until={days}d")[0] for days in range(1, 28, 3)]
+    now = int(time.time())
     templates = {
         "List 50 runs": "/api/v1/runs?limit=50",
         "List: failed, of one model": "/api/v1/runs?status=failed&model={model}",
@@ -61,6 +63,7 @@ def paths(client: senders.Client) -> dict[str, list[str]]:
         "Page: replays": "/replays",
         "Page: agents": "/agents",
         "Page: overview": "/overview",
+        "Page: overview, its charts by model": f"/overview/usage?first={now - MONTH_NS // 10**9}&last={now}",
         "Page: overview, its rankings": "/overview/rankings",
         "Page: overview of one day": "/overview?since=24h",
     }
@@ -87,6 +90,12 @@ def at_rest(server: servers.Server) -> None:
         row(
             "Page: a run of 10,000 spans",
             senders.median_ms(lambda _: client.call(f"/replay/{large}"), 5),
+            "ms",
+        )
+        steps = f"/replay/{large}?steps=1"
+        row(
+            "Its steps, which the browser asks for next",
+            senders.median_ms(lambda _: client.call(steps), 5),
             "ms",
         )
     from benchmarks.browser import seconds_until_usable
