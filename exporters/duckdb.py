@@ -17,7 +17,13 @@ class DuckDBExporter(StoreExporter):
 
     def open(self) -> Store:
         context = self.context
-        return DuckDBStore(context.data_dir, context.limits, context.meter, self.config.memory_limit)
+        return DuckDBStore(
+            context.data_dir,
+            context.limits,
+            context.meter,
+            self.config.memory_limit,
+            context.requests_in_progress,
+        )
 
     def exists_in(self, data_dir: Path) -> bool:
         return (data_dir / FILE_NAME).exists()

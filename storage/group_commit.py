@@ -16,7 +16,7 @@ _CLOSED = "The store is closed. Try again when the server is back."
 
 
 @dataclass(eq=False)
-class _Ticket(Generic[T]):
+class Ticket(Generic[T]):
     item: T
     done: bool = False
     error: BaseException | None = None
@@ -25,8 +25,9 @@ class _Ticket(Generic[T]):
 class GroupCommit(Generic[T]):
     def __init__(self, commit: Callable[[list[T]], None]) -> None:
         self._commit = commit
-        self._turn = threading.Condition()
-        self._waiting: list[_Ticket[T]] = []
+        lock = threading.RLock()
+        self._turn, self._arrival = threading.Condition(lock), threading.Condition(lock)
+        self._waiting: list[Ticket[T]] = []
         self._committing = False
         self._pauses_wanted = 0
         self._writers_next = self._closed = False
@@ -46,9 +47,10 @@ class GroupCommit(Generic[T]):
 
     def submit(self, item: T) -> None:
         """Returns when a commit that held the item has ended, or raises what that commit raised."""
-        ticket = _Ticket(item)
+        ticket = Ticket(item)
         with self._turn:
             self._waiting.append(ticket)
+            self._arrival.notify()
             self._turn.wait_for(
                 lambda: ticket.done or self._closed or self._free_for_writers(), _PATIENCE_SECONDS
             )
@@ -65,7 +67,7 @@ class GroupCommit(Generic[T]):
         if ticket.error:
             raise ticket.error
 
-    def _lead(self, group: list[_Ticket[T]]) -> None:
+    def _lead(self, group: list[Ticket[T]]) -> None:
         failure = None
         try:
             self._commit([ticket.item for ticket in group])

@@ -3,18 +3,20 @@
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from spanreel.model.batch import RunKey
 from spanreel.model.component import Meter
-from spanreel.storage.group_commit import GroupCommit
+from spanreel.storage.gathering import Gathering, GatheringCommit
 from spanreel.storage.prepared import Prepared, Write
 
 
 class GroupWriter(ABC):
-    def __init__(self, max_spans_per_run: int, meter: Meter) -> None:
+    gathering: Gathering
+
+    def __init__(self, max_spans_per_run: int, meter: Meter, requests_in_progress: Callable[[], int]) -> None:
         self._max_spans, self._meter = max_spans_per_run, meter
-        self.commits = GroupCommit(self._commit)
+        self.commits = GatheringCommit(self._commit, self.gathering, requests_in_progress)
         meter.gauge("commit_queue_depth", lambda: self.commits.depth)
 
     @abstractmethod

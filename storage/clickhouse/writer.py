@@ -9,8 +9,8 @@ from spanreel.model.batch import RunKey
 from spanreel.model.component import Meter
 from spanreel.storage.clickhouse.database import SMALL, Database
 from spanreel.storage.clickhouse.dialect import ClickHouseStatement
-from spanreel.storage.clickhouse.gathering import GatheringCommit
 from spanreel.storage.clickhouse.summaries import Summaries, start_of
+from spanreel.storage.gathering import Gathering
 from spanreel.storage.prepared import Prepared
 from spanreel.storage.record_rows import SPAN, digest, key_digest
 from spanreel.storage.writer import GroupWriter
@@ -20,6 +20,8 @@ _SMALL_RUN = 64
 
 
 class Writer(GroupWriter):
+    gathering = Gathering(enough_records=8192, enough_behind=5, lull_seconds=0.15, longest_seconds=0.5)
+
     def __init__(
         self,
         database: Database,
@@ -28,13 +30,12 @@ class Writer(GroupWriter):
         meter: Meter,
         requests_in_progress: Callable[[], int],
     ) -> None:
-        super().__init__(max_spans_per_run, meter)
+        super().__init__(max_spans_per_run, meter, requests_in_progress)
         self._database, self._summaries = database, summaries
         self._sql = ClickHouseStatement(database.name)
         self._next_seq = 0
         self._small_runs: dict[RunKey, int] = {}
         """The hash of each run in this group that may claim a start with its records."""
-        self.commits = GatheringCommit(self._commit, requests_in_progress)
 
     def commit(self, prepared: Prepared) -> None:
         self._summaries.hold_back()

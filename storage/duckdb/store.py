@@ -49,10 +49,13 @@ class DuckDBStore(SqlStore):
         limits: Limits = Limits(),
         meter: Meter = Meter(),
         memory_limit: str = DEFAULT_MEMORY_LIMIT,
+        requests_in_progress: Callable[[], int] = int,
     ) -> None:
         self._database = Database(folder / FILE_NAME, MIGRATIONS, memory_limit, pack_sql.add_functions)
         self._summaries = Summaries(self._database, self._outlines, limits.max_spans_per_run // 2)
-        self._writer = Writer(self._database, self._summaries, limits.max_spans_per_run, meter)
+        self._writer = Writer(
+            self._database, self._summaries, limits.max_spans_per_run, meter, requests_in_progress
+        )
         self._twinless_seq: int | None = 0
         self._maintenance = threading.Lock()
 

@@ -1,6 +1,6 @@
 """Appends batches to `records`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,6 +13,7 @@ from spanreel.storage.duckdb.dialect import DuckDBStatement, execute_with, inser
 from spanreel.storage.duckdb.packs import with_pack_columns
 from spanreel.storage.duckdb.room import Room
 from spanreel.storage.duckdb.summaries import Summaries
+from spanreel.storage.gathering import Gathering
 from spanreel.storage.prepared import Prepared
 from spanreel.storage.record_rows import SPAN, digest, key_digest
 from spanreel.storage.writer import GroupWriter
@@ -22,10 +23,19 @@ _MOST_KNOWN_ORIGINS = 100_000
 
 
 class Writer(GroupWriter):
+    gathering = Gathering(
+        enough_records=2048, enough_behind=3, lull_seconds=0.05, longest_seconds=0.15, hurried_below=128
+    )
+
     def __init__(
-        self, database: Database, summaries: Summaries, max_spans_per_run: int, meter: Meter
+        self,
+        database: Database,
+        summaries: Summaries,
+        max_spans_per_run: int,
+        meter: Meter,
+        requests_in_progress: Callable[[], int],
     ) -> None:
-        super().__init__(max_spans_per_run, meter)
+        super().__init__(max_spans_per_run, meter, requests_in_progress)
         self._database, self._summaries = database, summaries
         self.room = Room(database)
         self.known_origins: set[int] = set()
