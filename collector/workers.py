@@ -33,7 +33,7 @@ from spanreel.collector.worker import (
     send,
 )
 from spanreel.model.batch import Batch
-from spanreel.model.component import Context, Meter, TwoStepExporter
+from spanreel.model.component import Context, Exporter, Meter, TwoStepExporter
 from spanreel.model.settings import MIB
 
 K = TypeVar("K")
@@ -135,10 +135,11 @@ class Workers:
         for name, amount, labels in counts:
             self._context.meter.count(name, amount, **labels)
 
-    def export(self, encoded: list[Any]) -> None:
-        """Takes what a bench has encoded."""
-        steps = [e.deliver if isinstance(e, TwoStepExporter) else e.export for e in self._pipeline.exporters]
-        try_all(partial(step, each) for step, each in zip(steps, encoded, strict=False))
+    def export(self, *encoded: list[Any]) -> None:
+        """Takes what a bench has encoded of one batch, or of several in order."""
+        by_exporter = zip(*filter(None, encoded), strict=True)
+        pairs = zip(self._pipeline.exporters, by_exporter, strict=False)
+        try_all(partial(_deliver, exporter, list(several)) for exporter, several in pairs)
 
     def ahead(
         self, items: Iterable[K], task_of: Callable[[K], Task[T] | None], size_of: Callable[[K], int]
@@ -259,6 +260,14 @@ class Workers:
             self._change.notify_all()
         if manager:
             manager.join(1)
+
+
+def _deliver(exporter: Exporter, several: list[Any]) -> None:
+    if isinstance(exporter, TwoStepExporter):
+        exporter.deliver_all(several)
+    else:
+        for batch in several:
+            exporter.export(batch)
 
 
 def _as_it_is(batch: Batch) -> Batch:

@@ -39,6 +39,9 @@ class StoreExporter(TwoStepExporter):
     def deliver(self, encoded: Prepared) -> None:
         self.store.commit(encoded)
 
+    def deliver_all(self, several: list[Prepared]) -> None:
+        self.store.commit(*several)
+
     def erase(self, keys: Collection[RunKey]) -> str | None:
         """Erasure works on the store itself."""
         return None

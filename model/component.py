@@ -107,5 +107,10 @@ class TwoStepExporter(Exporter, ABC):
     def deliver(self, encoded: Any) -> None:
         """Returns once it is durable. Called from many threads at once."""
 
+    def deliver_all(self, several: list[Any]) -> None:
+        """In this order. Override it if several together cost less."""
+        for encoded in several:
+            self.deliver(encoded)
+
     def export(self, batch: Batch) -> None:
         self.deliver(self.encoder()(batch))

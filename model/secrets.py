@@ -34,7 +34,7 @@ class Rule(Struct, frozen=True):
     numeric: bool = False
     """Its unbroken digits could as well be an id, so the words before them decide."""
     hint: str = ""
-    """Stands for the rule in the scan of a batch, where base64 would keep starting matches of the pattern."""
+    """Stands for the rule in the scan of a batch, where the pattern would match too often or too slowly."""
 
 
 _PLACEHOLDER = re.compile(
@@ -213,7 +213,13 @@ RULES = (
     ),
     Rule("bearer_token", r"Bearer ([A-Za-z]+[_-][\w-]+|\w{16,})", _QUOTE, _QUOTE, is_real),
     Rule("basic_auth", r"(?i:authorization[:=] *basic +)([\w+/-]+=*)", check=is_real),
-    Rule("basic_auth", "(?i:basic)(?: +|%20)([A-Za-z0-9+/]{6,}=*)", check=_is_user_and_password),
+    Rule(
+        "basic_auth",
+        "(?i:basic)(?: +|%20)([A-Za-z0-9+/]{6,}=*)",
+        check=_is_user_and_password,
+        # A colon in base64, at each of its three alignments. Prose is full of "basic" and another word.
+        hint="(?i:basic)(?: +|%20)(?:[A-Za-z0-9+/]{4})*(?:O[g-v]|.[DTjz][o-r]|...6)",
+    ),
     Rule("basic_auth", r"""curl [^\n"]{0,200}?(?:-u|--user)[ =]['"]?[\w.@-]+:([^\s'"\\]+)""", check=is_real),
     Rule("url_password", r"""://[^\s:/?#"'<>\[\\]*:([^\s/?#"<>\\]+)@[\w\[]""", before="", check=is_real),
     Rule("url_password", rf"https?://({_A}{{32,}})@[a-z]", before="", check=_is_not_words),

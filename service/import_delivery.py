@@ -3,8 +3,9 @@
 import pickle
 import time
 from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from spanreel.collector.collector import Collector
 from spanreel.collector.worker import Task
@@ -15,6 +16,7 @@ from spanreel.service.import_spool import Contents, Entry, Extent, Spool
 from spanreel.service.import_tasks import Edit, RunTally, edited
 
 _RETRY_SECONDS = (0.2, 1, 3)
+_GROUP_BYTES = 12 * 2**20
 _MARKS_AT_ONCE = 4096
 _NOTHING = Extent(0, 0)
 
@@ -41,16 +43,34 @@ class Delivery:
 
     def run(self) -> Iterator[int]:
         """Yields the records done. Batches keep their order, so that the later copy of a record wins."""
-        records = 0
+        done, exporting = 0, None
+        with ThreadPoolExecutor(1, "import") as thread:
+            for records, group in self._groups():
+                if exporting:
+                    exporting.result()
+                yield done
+                done, exporting = records, thread.submit(self._export, group)
+            if exporting:
+                exporting.result()
+
+    def _groups(self) -> Iterator[tuple[int, list[Any]]]:
+        """Encoded batches to commit together, each group with the records up to its end."""
+        group: list[Any] = []
+        records = size = 0
         for step, done in self._workers.ahead(self._steps(), self._task, _size_to_edit):
-            yield records
-            records += step.entry.contents.records
             if done:
-                self._export(done.result)
+                pickled = done.result
             elif task := self._task(step):
-                self._export(task(self._workers.bench()))
+                pickled = task(self._workers.bench())
             else:
-                self._export(self._spool.read(step.entry.encoded))
+                pickled = self._spool.read(step.entry.encoded)
+            group.append(pickle.loads(pickled))
+            records, size = records + step.entry.contents.records, size + len(pickled)
+            if size >= _GROUP_BYTES:
+                yield records, group
+                group, size = [], 0
+        if group:
+            yield records, group
 
     def _steps(self) -> Iterator[_Step]:
         for entry in self._spool.entries():
@@ -90,15 +110,14 @@ class Delivery:
             return None
         return partial(edited, self._spool.read(step.entry.encoded), self._store_index, step.edit)
 
-    def _export(self, pickled: bytes) -> None:
+    def _export(self, group: list[Any]) -> None:
         """A busy moment should not cost a long import all its work."""
-        encoded = pickle.loads(pickled)
         for seconds in _RETRY_SECONDS:
             try:
-                return self._workers.export(encoded)
+                return self._workers.export(*group)
             except TryAgain:
                 time.sleep(seconds)
-        return self._workers.export(encoded)
+        return self._workers.export(*group)
 
 
 def _size_to_edit(step: _Step) -> int:

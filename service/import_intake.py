@@ -31,8 +31,8 @@ from spanreel.service.ingest import default_project
 
 T = TypeVar("T")
 
-_PIECE_BYTES = 4 * 2**20
-_LARGEST_PIECES = 2
+_PIECE_BYTES = 2 * 2**20
+_LARGEST_PIECES = 4
 """A document of more pieces than this is decoded here, and only its records are shared out."""
 _SLICE_RECORDS = 2048
 _LEAST_OBJECT_BYTES = 128

@@ -51,5 +51,5 @@ class GatheringCommit(GroupCommit[Write]):
         rules, behind = self._rules, self._requests_in_progress() - len(group)
         if self._closed or behind <= min(len(group), rules.enough_behind):
             return False
-        sizes = [ticket.item.prepared.table.num_rows for ticket in group]
+        sizes = [write.prepared.table.num_rows for ticket in group for write in ticket.items]
         return min(sizes) >= rules.hurried_below and sum(sizes) < rules.enough_records

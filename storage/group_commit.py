@@ -17,7 +17,7 @@ _CLOSED = "The store is closed. Try again when the server is back."
 
 @dataclass(eq=False)
 class Ticket(Generic[T]):
-    item: T
+    items: tuple[T, ...]
     done: bool = False
     error: BaseException | None = None
 
@@ -45,9 +45,9 @@ class GroupCommit(Generic[T]):
     def _free_for_writers(self) -> bool:
         return not self._committing and (self._writers_next or not self._pauses_wanted)
 
-    def submit(self, item: T) -> None:
-        """Returns when a commit that held the item has ended, or raises what that commit raised."""
-        ticket = Ticket(item)
+    def submit(self, *items: T) -> None:
+        """Returns when a commit that held the items has ended, or raises what that commit raised."""
+        ticket = Ticket(items)
         with self._turn:
             self._waiting.append(ticket)
             self._arrival.notify()
@@ -70,7 +70,7 @@ class GroupCommit(Generic[T]):
     def _lead(self, group: list[Ticket[T]]) -> None:
         failure = None
         try:
-            self._commit([ticket.item for ticket in group])
+            self._commit([item for ticket in group for item in ticket.items])
         except BaseException as error:
             failure = error
         with self._turn:

@@ -28,8 +28,8 @@ class Store(ABC):
             self.commit(self.prepare(batch))
 
     @abstractmethod
-    def commit(self, prepared: Prepared) -> None:
-        """Returns once the batch is durable. Records of erased runs are dropped.
+    def commit(self, *prepared: Prepared) -> None:
+        """Returns once the batches, in this order, are durable. Records of erased runs are dropped.
 
         Raises `PartlyRefused`, after storing the rest, when a run would pass the limit on spans.
         """

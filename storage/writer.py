@@ -31,11 +31,12 @@ class GroupWriter(ABC):
     def _append(self, group: list[Prepared]) -> None:
         """Neither the group nor any of its batches is empty."""
 
-    def commit(self, prepared: Prepared) -> None:
-        write = Write(prepared)
-        self.commits.submit(write)
-        if write.refusal:
-            raise write.refusal
+    def commit(self, *prepared: Prepared) -> None:
+        writes = list(map(Write, prepared))
+        self.commits.submit(*writes)
+        for write in writes:
+            if write.refusal:
+                raise write.refusal
 
     def _commit(self, group: list[Write]) -> None:
         started = time.perf_counter()

@@ -37,9 +37,9 @@ class Writer(GroupWriter):
         self._small_runs: dict[RunKey, int] = {}
         """The hash of each run in this group that may claim a start with its records."""
 
-    def commit(self, prepared: Prepared) -> None:
+    def commit(self, *prepared: Prepared) -> None:
         self._summaries.hold_back()
-        super().commit(prepared)
+        super().commit(*prepared)
 
     def _look_up(self, keys: set[RunKey]) -> tuple[set[RunKey], dict[RunKey, int]]:
         """The erased runs, and at most how many spans each run has. It also sets the next `seq`.

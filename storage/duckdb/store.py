@@ -114,8 +114,8 @@ class DuckDBStore(SqlStore):
     def _outlines(self, keys: Collection[RunKey], narrow: str) -> dict[RunKey, RunRecords]:
         return self.read_records(keys, payloads=False, narrow=narrow)
 
-    def commit(self, prepared: Prepared) -> None:
-        self._writer.commit(prepared)
+    def commit(self, *prepared: Prepared) -> None:
+        self._writer.commit(*prepared)
 
     def locate(self, run_ids: Collection[str]) -> list[RunKey]:
         wanted = set(run_ids)

@@ -42,9 +42,9 @@ class Writer(GroupWriter):
         self.erased: set[int] = {row[0] for row in database.rows("SELECT key_hash FROM erased_runs")}
         meter.gauge("disk_free_bytes", self.room.free_bytes)
 
-    def commit(self, prepared: Prepared) -> None:
+    def commit(self, *prepared: Prepared) -> None:
         self._summaries.hold_back()
-        super().commit(prepared)
+        super().commit(*prepared)
 
     def erased_among(self, keys: Iterable[RunKey]) -> set[RunKey]:
         return {key for key in keys if key_digest(key) in self.erased} if self.erased else set()

@@ -1,6 +1,7 @@
 """The redactor on values and batches, with users' own rules, and on generated input."""
 
 import copy
+import base64
 import json
 from collections import Counter
 
@@ -320,3 +321,10 @@ def test_a_flood_of_names_ends_long_before_the_text_does(monkeypatch):
     monkeypatch.setattr(Effort, "spend", lambda effort: (steps.update("s"), spend(effort)))
     assert redactor.text("pwd=a " * 100_000) == "[REDACTED:unreadable]"
     assert steps["s"] < 200
+
+
+@pytest.mark.parametrize("user", ["", "a", "an", "ann", "anna", "ann-lee"])
+@pytest.mark.parametrize("password", ["pass", " ~~~", "é123"])
+def test_basic_credentials_are_found_wherever_their_colon_falls(user, password):
+    encoded = base64.b64encode(f"{user}:{password}".encode()).decode()
+    assert redactor.text(f"a basic idea: Basic {encoded}") == "a basic idea: Basic [REDACTED:basic_auth]"
