@@ -113,8 +113,8 @@ def trace_v1(shape: Shape, spans: int) -> Iterator[bytes]:
         yield json.dumps({"trace_id": ids[at], "status": "ok", "spans": listed}, ensure_ascii=False).encode()
 
 
-def one_run(spans: int, trace_id: bytes, shape: Shape = Shape()) -> Iterator[bytes]:
-    for body in protobuf(shape, spans):
+def one_run(spans: int, trace_id: bytes, seed: int = 1) -> Iterator[bytes]:
+    for body in protobuf(Shape(seed=seed), spans):
         request = ExportTraceServiceRequest.FromString(body)
         for span in request.resource_spans[0].scope_spans[0].spans:
             span.span_id = blake2b(span.trace_id + span.span_id, digest_size=8).digest()

@@ -24,7 +24,7 @@ CONFIG = {
 }
 
 
-def measure(spans: int = 204_800, senders: int = 16) -> dict[str, float]:
+def measure(spans: int = 409_600, senders: int = 32) -> dict[str, float]:
     """Each commit has a large fixed cost, so the rate grows with the waiting senders."""
     requests = list(bodies.protobuf(Shape(), spans))
     with servers.scratch() as folder:

@@ -26,7 +26,7 @@ def fill(server: servers.Server, spans: int) -> None:
 
 def _large_run(server: servers.Server, spans: int, byte: int) -> str:
     """Each has texts of its own."""
-    senders.send_all(server, "grpc", bodies.one_run(spans, bytes([byte]) * 16, Shape(seed=byte)), 2)
+    senders.send_all(server, "grpc", bodies.one_run(spans, bytes([byte]) * 16, seed=byte), 2)
     return f"{byte:02x}" * 16
 
 

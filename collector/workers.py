@@ -95,6 +95,7 @@ class Workers:
         self._change = threading.Condition()
         self._idle: list[_Worker] = []
         self._starting: set[_Worker] = set()
+        self._queue: deque[object] = deque()
         self._ready = 0
         self._manager: threading.Thread | None = None
         self._closed = False
@@ -201,8 +202,16 @@ class Workers:
                 first = pickle.dumps(rehearsal) if rehearsal else _NOTHING
                 self._manager = threading.Thread(target=self._manage, args=(first,), daemon=True)
                 self._manager.start()
-            self._change.wait_for(lambda: self._idle or not self._ready, _WAIT_SECONDS)
-            return self._idle.pop() if self._idle else None
+            # In turn, or under a steady queue some would wait in vain and then take the server's own time.
+            self._queue.append(me := object())
+            self._change.wait_for(
+                lambda: not self._ready or (self._idle and self._queue[0] is me), _WAIT_SECONDS
+            )
+            self._queue.remove(me)
+            worker = self._idle.pop() if self._idle else None
+            if self._idle:
+                self._change.notify_all()
+            return worker
 
     def _start(self, recipe: bytes, first_task: bytes) -> None:
         worker = None

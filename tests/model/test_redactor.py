@@ -1,7 +1,7 @@
 """The redactor on values and batches, with users' own rules, and on generated input."""
 
-import copy
 import base64
+import copy
 import json
 from collections import Counter
 

@@ -47,6 +47,7 @@ def server(shared):
 @pytest.fixture
 def small_batches(monkeypatch):
     monkeypatch.setattr(import_intake, "_PIECE_BYTES", 1000)
+    monkeypatch.setattr(import_delivery, "_GROUP_BYTES", 1000)
 
 
 def spread(runs=5, spans=3):
@@ -114,12 +115,12 @@ def test_a_store_that_fails_on_the_way_is_left_as_it_was(server, monkeypatch):
     before, store = server.get(f"/runs/{trace_id(1)}"), server.backend.store
     exporter, room = server.backend.collector.store_exporter, iter(range(2))
 
-    def deliver(prepared):
+    def deliver_all(several):
         if next(room, None) is None:
             raise TryAgain("The disk is full.")
-        store.commit(prepared)
+        store.commit(*several)
 
-    monkeypatch.setattr(exporter, "deliver", deliver)
+    monkeypatch.setattr(exporter, "deliver_all", deliver_all)
     monkeypatch.setattr(import_delivery, "_RETRY_SECONDS", (0,))
     last = server.http.post("/api/v1/import", content=spread()).text.splitlines()[-1]
     assert json.loads(last)["error"]["message"] == "The disk is full."
@@ -252,6 +253,7 @@ def test_a_run_is_marked_as_imported_once_wherever_its_root_and_declaration_are(
 
 def test_runs_of_tiny_records_are_not_gathered_into_one_huge_batch(server, monkeypatch):
     monkeypatch.setattr(import_intake, "_PIECE_BYTES", 20_000)
+    monkeypatch.setattr(import_delivery, "_GROUP_BYTES", 1)
     content = lines(*({"trace_id": f"t{number}", "spans": [{}] * 100} for number in range(4)))
     with closing(Import(server.backend, LOCAL, None)) as job:
         job.read_file(BytesIO(content).read)
