@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from itertools import count
-from operator import attrgetter
+from itertools import compress, count
+from operator import attrgetter, ne
 from typing import Literal
 
 from msgspec import Struct
@@ -73,10 +73,15 @@ class Pair(Struct, gc=False):
 
     @property
     def changes(self) -> list[Change]:
+        return [
+            Change(name, getattr(self.left, name), getattr(self.right, name)) for name in self.changed_fields
+        ]
+
+    @property
+    def changed_fields(self) -> list[str]:
         if self.left is None or self.right is None:
             return []
-        both = zip(ASPECTS, _aspects(self.left), _aspects(self.right), strict=True)
-        return [Change(field, left, right) for field, left, right in both if left != right]
+        return list(compress(ASPECTS, map(ne, _aspects(self.left), _aspects(self.right))))
 
     @property
     def duration_delta_ms(self) -> int | None:
@@ -112,9 +117,7 @@ class Comparison(Struct):
 def compare(left: Run, left_records: Batch, right: Run, right_records: Batch) -> Comparison:
     # Content that only one side shows would look like a change in every step.
     content = not (left.content_withheld or right.content_withheld)
-    left_steps, right_steps = (
-        steps_of(records, content=content) for records in (left_records, right_records)
-    )
+    left_steps, right_steps = (steps_of(each, content=content) for each in (left_records, right_records))
     names = Counter(step.name for step in right_steps)
     names.subtract(step.name for step in left_steps)
     alignment = _align(left_steps, right_steps)
@@ -158,7 +161,11 @@ def _align(left: list[Step], right: list[Step]) -> list[Pair]:
     unchanged = _numbered(_LIKENESS[_UNCHANGED], left, right)
     fewest, best = len(left) + len(right) + 1, []
     earlier = None
+    any_unchanged = not set(unchanged[0]).isdisjoint(unchanged[1])
     for first, likeness in enumerate(_LIKENESS[:-1]):
+        # A start that matches nothing is the same as the next.
+        if first <= _UNCHANGED and not any_unchanged:
+            continue
         keys = unchanged if first == _UNCHANGED else _numbered(likeness, left, right)
         # A likeness that tells no fewer steps apart than the one before would give the same pairing.
         if keys != earlier:
@@ -170,7 +177,7 @@ def _align(left: list[Step], right: list[Step]) -> list[Pair]:
             if differences < fewest:
                 fewest, best = differences, matches
         # Starting from `_UNCHANGED` finds the most unchanged steps, so only more pairs could do better.
-        all_paired = first == _UNCHANGED and len(matches) == min(len(left), len(right))
+        all_paired = (first == _UNCHANGED or not any_unchanged) and len(matches) == min(len(left), len(right))
         if all_paired or fewest == abs(len(left) - len(right)):
             break
     pairs: list[Pair] = []

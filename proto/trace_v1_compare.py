@@ -66,8 +66,8 @@ def _row(shape: Callable[..., _Row], pair: Pair, *more: object) -> _Row:
 
 
 def _alignment_row(pair: Pair) -> _AlignmentRow:
-    step, kind = pair.step, pair.kind
-    changed = [change.field for change in pair.changes] if kind == "changed" else []
+    step, changed = pair.step, pair.changed_fields
+    kind = "changed" if changed else pair.kind
     return _row(_AlignmentRow, pair, kind, step.tool, step.depth, changed)
 
 

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 MATCHED_COLUMNS = "project_id, run_id, type, id, parent_id, start_ns"
@@ -27,10 +27,6 @@ class Statement(ABC):
 
     def __init__(self) -> None:
         self.parameters: dict[str, Any] = {}
-
-    def select(self, columns: Iterable[str]) -> str:
-        """A select list for these columns of `records`."""
-        return ", ".join(self.attributes if name == "attributes" else name for name in columns)
 
     def all_match(self, text: str, patterns: Sequence[str]) -> str:
         """Whether every RE2 pattern occurs in the text. One is tried only if those before it were found."""

@@ -62,12 +62,18 @@ class SqlStore(Store):
         if span_id is not None:
             wanted = sql.bind(span_id)
             terms.append(f"(type = {SPAN} AND id = {wanted} OR type = {EVENT} AND parent_id = {wanted})")
-        columns = sql.select(WHOLE_COLUMNS if payloads else OUTLINE_COLUMNS)
-        text = f"SELECT {columns} FROM {sql.record_copies} WHERE {' AND '.join(terms)} {sql.copy_order}"
-        rows = self.rows(sql, text)
+        source = f"FROM {sql.record_copies} WHERE {' AND '.join(terms)} {sql.copy_order}"
+        if payloads:
+            rows = self.whole_rows(sql, WHOLE_COLUMNS, source)
+        else:
+            rows = self.rows(sql, f"SELECT {', '.join(OUTLINE_COLUMNS)} {source}")
         rows.sort(key=lambda row: row[0])
         runs = from_rows(rows, self.origins({row[_ORIGIN] for row in rows}) if payloads else {})
         return {key: runs[key] for key in keys if key in runs}
+
+    def whole_rows(self, sql: Statement, columns: Sequence[str], source: str) -> list[tuple[Any, ...]]:
+        """Columns of `records`, `attributes` among them, in any order of rows. `source` starts at FROM."""
+        return self.rows(sql, f"SELECT {', '.join(columns)} {source}")
 
     def origins(self, digests: set[int]) -> dict[int, Any]:
         sql = self.statement()

@@ -33,7 +33,7 @@ def copy_records(source: SqlStore, target: ClickHouseStore) -> Iterator[tuple[in
     yield done, total
     while last := _end_of_step(source, after):
         within = f"seq > {after} AND seq <= {last} AND {_IS_RECORD}"
-        rows = _rows(source, f"SELECT {source.statement().select(SCHEMA.names)} FROM records WHERE {within}")
+        rows = source.whole_rows(source.statement(), SCHEMA.names, f"FROM records WHERE {within}")
         rows.sort(key=itemgetter(0))
         erased = target.erased({row[3:5] for row in rows})
         kept = table_of([row for row in rows if row[3:5] not in erased], SCHEMA)

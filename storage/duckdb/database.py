@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import duckdb
 
@@ -16,6 +16,8 @@ from spanreel.storage.duckdb.cursors import LIVE as LIVE
 from spanreel.storage.duckdb.cursors import Cursor as Cursor
 from spanreel.storage.duckdb.cursors import Cursors
 from spanreel.storage.folders import sync_folder
+
+T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -182,12 +184,18 @@ class Database:
 
     def read(self, text: str, parameters: object = None) -> list[tuple[Any, ...]]:
         """Like `rows`, for a query that may be asked again if the file is swapped or reopened under it."""
+        return self.read_with(lambda cursor: cursor.execute(text, parameters).fetchall())
+
+    def read_with(self, queries: Callable[[Cursor], T]) -> T:
+        """Like `read`, for several queries that must all see one file."""
         try:
-            return self.rows(text, parameters)
+            with self.cursor() as cursor:
+                return queries(cursor)
         except TryAgain as error:
             if not (self._broken or isinstance(error.__cause__, duckdb.InterruptException)):
                 raise
-        return self.rows(text, parameters)
+        with self.cursor() as cursor:
+            return queries(cursor)
 
     def close(self) -> None:
         """A stalled disk keeps the file open until the process ends, which loses nothing."""

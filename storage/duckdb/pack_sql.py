@@ -1,6 +1,7 @@
 """Lets DuckDB's SQL read and search packs, through two functions of ours."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -28,12 +29,30 @@ def hits(records: str, patterns: str, *, with_texts: bool) -> str:
         FROM {records} WHERE type = {PACK}"""
 
 
+def whole_rows(
+    columns: Sequence[str], source: str, parameters: object, cursor: Cursor
+) -> list[tuple[Any, ...]]:
+    """Unpacks beside DuckDB, which is twice as quick as through it when every text is wanted."""
+    table = cursor.sql(f"SELECT {', '.join(columns)}, slot {source}", params=parameters).to_arrow_table(2048)
+    values = {name: table[name].to_pylist() for name in columns}
+    if table["slot"].null_count < table.num_rows:
+        places = pc.indices_nonzero(table["slot"].is_valid())
+        seqs, slots = (table[name].take(places).combine_chunks() for name in ("seq", "slot"))
+        packs = _texts(cursor, pc.subtract(seqs, slots), slots)
+        texts = chain.from_iterable(each.view(pa.binary()).to_pylist() for each in packs)
+        for place, text in zip(places.to_pylist(), texts, strict=True):
+            values["attributes"][place] = text
+    return list(zip(*values.values(), strict=True))
+
+
 def add_functions(root: Cursor) -> None:
     """A join would unpack for every query. A function does so only for the rows whose attributes count."""
 
     def unpacked(firsts: pa.ChunkedArray, slots: pa.ChunkedArray) -> pa.ChunkedArray:
         with root.cursor() as cursor:
-            return pa.chunked_array(_texts(cursor, firsts, slots.combine_chunks()), pa.string())
+            return pa.chunked_array(
+                _texts(cursor, firsts.combine_chunks(), slots.combine_chunks()), pa.string()
+            )
 
     root.create_function("unpacked", unpacked, ["BIGINT", "BIGINT"], "VARCHAR", type=ARROW)
     gives = "STRUCT(slot BIGINT, text VARCHAR)[]"
@@ -54,8 +73,8 @@ def _found_in_packs(packs: pa.ChunkedArray, patterns: pa.ChunkedArray, with_text
     return pa.ListArray.from_arrays(ends, pa.concat_arrays(found))
 
 
-def _texts(cursor: Cursor, firsts: pa.ChunkedArray, slots: pa.Array) -> Iterator[pa.Array]:
-    runs = pc.run_end_encode(firsts.combine_chunks())
+def _texts(cursor: Cursor, firsts: pa.Array, slots: pa.Array) -> Iterator[pa.Array]:
+    runs = pc.run_end_encode(firsts)
     wanted, ends = runs.values.to_pylist(), runs.run_ends.to_pylist()
     start = 0
     for at in range(0, len(wanted), _FETCHED_AT_ONCE):

@@ -4,8 +4,9 @@ Locks are taken in this order: `_maintenance`, the summaries' lock, the pause of
 """
 
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -75,6 +76,9 @@ class DuckDBStore(SqlStore):
 
     def rows(self, sql: Statement, text: str) -> list[tuple[Any, ...]]:
         return self._database.read(text, sql.used_in(text))
+
+    def whole_rows(self, sql: Statement, columns: Sequence[str], source: str) -> list[tuple[Any, ...]]:
+        return self._database.read_with(partial(pack_sql.whole_rows, columns, source, sql.used_in(source)))
 
     def settle(self) -> None:
         self._summaries.catch_up()
