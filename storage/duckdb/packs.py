@@ -80,9 +80,11 @@ def _cuts(sizes: list[int]) -> list[tuple[int, int]]:
 
 
 def _pack(texts: pa.Array) -> bytes:
+    # Arrow pads a slice with the bytes that follow it, which no erasure of their record would reach.
+    own = pa.concat_arrays([texts])
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, _TEXTS, options=_OPTIONS) as stream:
-        stream.write_batch(pa.record_batch([texts], schema=_TEXTS))
+        stream.write_batch(pa.record_batch([own], schema=_TEXTS))
     return bytes(sink.getvalue())
 
 

@@ -4,12 +4,13 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import pyarrow as pa
 import pytest
 
 from spanreel.model.errors import PartlyRefused
 from spanreel.model.query import Page, RunFilter
 from spanreel.model.settings import Limits
-from spanreel.storage.duckdb import pack_sql
+from spanreel.storage.duckdb import pack_sql, packs
 from spanreel.storage.duckdb.store import DuckDBStore
 from tests.storage.records import batch, span
 
@@ -73,6 +74,15 @@ def test_compaction_leaves_no_deleted_or_replaced_text_in_a_pack(store):
     assert (packs_holding(store, "erased said"), packs_holding(store, "resent before 7")) == (0, 0)
     assert packs_holding(store, "whole said") == 1
     assert texts(store, "beside") == {str(n): f"beside said {n}" for n in range(40)}
+
+
+def test_a_pack_holds_no_byte_of_the_next_one(store):
+    store.write(runs(["kept", "erased"], 300))
+    store.delete([("p", "erased")], forever=True)
+    store.compact()
+    [(pack,)] = store.rows(store.statement(), "SELECT pack FROM records WHERE pack IS NOT NULL")
+    *_, every_byte = packs.unpack(pa.scalar(pack)).buffers()
+    assert every_byte.to_pybytes().endswith(b'"n":"299"}')
 
 
 def test_a_run_that_is_refused_or_was_erased_reaches_no_pack(store):
