@@ -61,7 +61,8 @@ class Unescaped:
 
 
 COLOUR_IN_JSON = r"\\(?:u001[bB]|x1[bB]|033)\[[0-9;]*m"
-_COLOUR = re.compile(rb"((?:\x1b|\\x1[bB]|\\033)\[[0-9;]*+m)")
+_COLOUR = re.compile(rb"((?:\x1b|\\(?<!\\\\)\\*+(?:x1[bB]|033))\[[0-9;]*+m)")
+"""It takes every backslash of a code that was escaped again. One left over would escape what follows."""
 
 
 class Uncoloured:

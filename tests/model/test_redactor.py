@@ -315,6 +315,16 @@ def test_colour_codes_hide_no_secret_and_stay(escape, wrap, line, secret, mask):
     assert masked == wrap(line.format(mask)) == redactor.text(masked)
 
 
+@pytest.mark.parametrize("code", ["\\x1b[32m", "\\033[0m"])
+@pytest.mark.parametrize(
+    "wrap", [repr, lambda text: repr(repr(text)), lambda text: f"out {json.dumps(text)}"]
+)
+@pytest.mark.parametrize("secret", ["hunter22", "tiger123", "nights99", "Zebra123"])
+def test_a_colour_code_that_was_escaped_again_hides_no_secret(code, wrap, secret):
+    line = f"login --password {code}{{}}{code}"
+    assert redactor.text(wrap(line.format(secret))) == wrap(line.format(MASK))
+
+
 def test_a_flood_of_names_ends_long_before_the_text_does(monkeypatch):
     monkeypatch.setattr("spanreel.model.effort.SHARED_STEPS", 100)
     steps, spend = Counter(), Effort.spend
