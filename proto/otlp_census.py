@@ -7,7 +7,7 @@ from typing import Any
 
 from spanreel.proto.crowding import can_be_crowded, check_counts, check_records
 from spanreel.proto.json_text import too_deep
-from spanreel.proto.otlp_descriptors import message_fields, parse
+from spanreel.proto.otlp_descriptors import end_to_end, message_fields, parse
 
 _PIECE_BYTES = 1 << 20
 _LEVELS_A_MAP = 3
@@ -64,7 +64,7 @@ class _Census:
                     parts: Any = getattr(view, field)
                     self._add(kind, len(parts))
                     if parts and (whole or kind in _HOLD_RECORDS):
-                        pending.append((b"".join(parts), inner, depth + 1))
+                        pending.append((end_to_end(parts), inner, depth + 1))
 
     def _add(self, kind: str, count: int) -> None:
         counts = self._counts

@@ -8,7 +8,7 @@ and joins the lists inside them, so a view gives one field of all the spans of a
 """
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -44,6 +44,12 @@ def parse(name: str, data: bytes) -> Any:
             "The body is not an OTLP protobuf request of this signal. "
             "Check the exporter's path, Content-Type and Content-Encoding."
         ) from None
+
+
+def end_to_end(messages: Sequence[bytes]) -> bytes:
+    """They parse as one. `join` takes 80 bytes for each item, so it gets some at a time."""
+    step = 65_536
+    return b"".join([b"".join(messages[at : at + step]) for at in range(0, len(messages), step)])
 
 
 def message_fields(name: str) -> list[tuple[int, str, bool]]:

@@ -9,7 +9,7 @@ from typing import Any
 from spanreel.model.values import Attributes, Value, from_bytes, from_double
 from spanreel.proto.json_text import too_deep
 from spanreel.proto.otlp_census import check_protobuf
-from spanreel.proto.otlp_descriptors import parse
+from spanreel.proto.otlp_descriptors import end_to_end, parse
 
 # A `…Data` message has the same fields as the `Export…ServiceRequest` of its signal.
 _REQUESTS = {
@@ -136,7 +136,7 @@ class ProtobufReader:
 
 def _by_kind(raws: list[bytes]) -> tuple[bytes, dict[int, list[Any]]]:
     """The tag of each value, and for each tag the values that have it, in order."""
-    joined = parse("views.AnyValue", b"".join(raws))
+    joined = parse("views.AnyValue", end_to_end(raws))
     tags = bytes([raw[0] if raw else _NULL for raw in raws])
     columns = {tag: getattr(joined, kind)[:] for tag, kind in _KINDS.items()}
     if sum(map(len, columns.values())) == len(tags) - tags.count(_NULL) and all(

@@ -30,7 +30,8 @@ from tests.servers import COMMAND
 def _proxying(**settings):
     with Upstream() as upstream, serving(proxy_rig.proxy_config(upstream.url, **settings)) as server:
         proxy = Proxy(server, upstream)
-        proxy.http.timeout = 600
+        unbounded = httpx2.Limits(max_connections=None)
+        proxy.http = proxy.connection(base_url=proxy.url, timeout=600, limits=unbounded)
         yield proxy
 
 
@@ -92,9 +93,11 @@ def proxy_queue():
         for _ in range(calls):
             proxy.will(Answer(**vars(proxy_rig.whole(chat("Done"))) | {"before": go}))
         jobs = [pool.submit(_ask, proxy, user(f"{calls} {n} {text}")) for n in range(calls)]
-        eventually(lambda: len(proxy.upstream.requests) == calls)
-        proxy.upstream.requests.clear()
-        go.set()
+        try:
+            eventually(lambda: len(proxy.upstream.requests) == calls)
+        finally:
+            proxy.upstream.requests.clear()
+            go.set()
         same({job.result().status_code for job in jobs}, {200})
         return _settled(proxy), metric(proxy.server, "llm_proxy_recording_failures_total")
 

@@ -200,7 +200,7 @@ class Database:
             stream.write_table(table)
         with self.client(prompt=prompt) as client:
             # The in-process engine's rows are not compressed, so a further copy of them would count.
-            body = pa.BufferReader(sink.getvalue()) if self.address.folder else sink.getvalue().to_pybytes()
+            body: Any = memoryview(sink.getvalue()) if self.address.folder else sink.getvalue().to_pybytes()
             client.raw_insert(f"{self.name}.{name}", table.column_names, body, fmt="ArrowStream")
 
     def delete(self, name: str, condition: str) -> None:
