@@ -71,6 +71,11 @@ class Page(Struct, frozen=True, kw_only=True):
     sort: SortKey = "start"
     descending: bool = True
     after: Position | None = None
+    openings: bool = False
+    """For lists: only the first `OPENING_CHARACTERS` of each run's user and response text are fetched."""
+
+
+OPENING_CHARACTERS = 2000
 
 
 class Totals(Struct, kw_only=True):

@@ -60,6 +60,9 @@ class Statement(ABC):
     def contains(self, text: str, part: str) -> str: ...
 
     @abstractmethod
+    def first_characters(self, text: str, count: int) -> str: ...
+
+    @abstractmethod
     def matches(self, text: str, pattern: str) -> str:
         """Whether an RE2 pattern occurs in the text."""
 

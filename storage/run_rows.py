@@ -28,7 +28,7 @@ USAGE = (
 )
 """What is summed over calls."""
 
-_TEXTS = (
+_NAMES = (
     *("project_id", "id", "name", "status", "failure_tag", "task_id", "task_fingerprint", "agent_name"),
     *("model", "session_key", "person_id", "copy_of"),
 )
@@ -44,7 +44,7 @@ _TOOL = pa.struct([("name", pa.string()), ("calls", pa.int64()), ("failures", pa
 SCHEMA = pa.schema(
     [
         *((name, pa.int64()) for name in ("first_seq", "last_seq", "run_hash")),
-        *((name, pa.string()) for name in _TEXTS),
+        *((name, pa.string()) for name in _NAMES),
         *((name, pa.int64()) for name in _NUMBERS),
         ("pinned", pa.bool_()),
         ("generated_root", pa.bool_()),
@@ -62,7 +62,7 @@ SCHEMA = pa.schema(
     ]
 )
 
-_plain_columns = attrgetter(*_TEXTS, *_NUMBERS, "pinned", "generated_root", "labels")
+_plain_columns = attrgetter(*_NAMES, *_NUMBERS, "pinned", "generated_root", "labels")
 _tokens = attrgetter(*USAGE[:6])
 _searched_names = attrgetter(
     "id", "name", "failure_tag", "task_id", "agent_name", "model", "session_key", "person_id"
@@ -70,8 +70,8 @@ _searched_names = attrgetter(
 
 _decode_run = Decoder(Run).decode
 
-STORED_RUN = "summary, user_text, response_text"
-"""What `decode_run` takes. The summary lacks the texts, so that they are stored once."""
+TEXTS = ("user_text", "response_text")
+"""The summary lacks these columns, so that they are stored once."""
 
 
 def decode_run(summary: str, user_text: str | None, response_text: str | None) -> Run:

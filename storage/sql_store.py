@@ -5,7 +5,16 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from spanreel.model.batch import Batch, RunKey
-from spanreel.model.query import Grouping, Page, Position, RunFilter, SessionHead, ToolTotals, Totals
+from spanreel.model.query import (
+    OPENING_CHARACTERS,
+    Grouping,
+    Page,
+    Position,
+    RunFilter,
+    SessionHead,
+    ToolTotals,
+    Totals,
+)
 from spanreel.model.run import Run
 from spanreel.storage import filters
 from spanreel.storage.dialect import Statement
@@ -20,7 +29,7 @@ from spanreel.storage.record_rows import (
     from_rows,
     outline_of,
 )
-from spanreel.storage.run_rows import STORED_RUN, decode_run, summary_of
+from spanreel.storage.run_rows import TEXTS, decode_run, summary_of
 from spanreel.storage.store import Store
 from spanreel.storage.totals import Totaller
 
@@ -120,17 +129,19 @@ class SqlStore(Store):
             return [], None
         # Summaries are large, so they are fetched only once the page is chosen.
         near = sql.near_runs([row[5] for row in shown], min(row[4] for row in shown))
-        by_key = self._summaries_of([row[3] for row in shown], near)
+        by_key = self._summaries_of([row[3] for row in shown], near, page)
         if moved := [row[3] for row in shown if row[1:3] not in by_key]:
-            by_key |= self._summaries_of(moved, "true")
+            by_key |= self._summaries_of(moved, "true", page)
         runs = [by_key[row[1:3]] for row in shown if row[1:3] in by_key]
         return runs, Position(*shown[-1][:3]) if len(found) > page.limit else None
 
-    def _summaries_of(self, run_hashes: list[int], near: str) -> dict[tuple[Any, ...], Run]:
+    def _summaries_of(self, run_hashes: list[int], near: str, page: Page) -> dict[tuple[Any, ...], Run]:
         sql = self.statement()
         wanted = sql.one_of("run_hash", run_hashes)
+        texts = [sql.first_characters(name, OPENING_CHARACTERS) if page.openings else name for name in TEXTS]
         rows = self.rows(
-            sql, f"SELECT id, project_id, {STORED_RUN} FROM {sql.runs} WHERE {near} AND {wanted}"
+            sql,
+            f"SELECT id, project_id, summary, {', '.join(texts)} FROM {sql.runs} WHERE {near} AND {wanted}",
         )
         return {row[:2]: decode_run(*row[2:]) for row in rows}
 

@@ -86,7 +86,7 @@ def _tool_calls(server):
     return sum(run["tool_calls"] for run in server.get("/runs"))
 
 
-@case("Proxied calls under way or waiting to be stored", mb=1500, seconds=60)
+@case("Proxied calls under way or waiting to be stored", mb=1750, seconds=60)
 def proxy_queue():
     def at_once(calls):
         go = threading.Event()

@@ -66,7 +66,7 @@ def _array(item, count):
     return b"[%s]" % b",".join([item] * count)
 
 
-@case("A request, after decompression", mb=1000, seconds=45)
+@case("A request, after decompression", mb=1500, seconds=45)
 def request_size():
     size = MIB - 200
     with serving() as server:

@@ -45,6 +45,9 @@ class ClickHouseStatement(Statement):
     def contains(self, text: str, part: str) -> str:
         return f"position({text}, {part}) > 0"
 
+    def first_characters(self, text: str, count: int) -> str:
+        return f"leftUTF8({text}, {count:d})"
+
     def matches(self, text: str, pattern: str) -> str:
         return f"match({text}, {pattern})"
 

@@ -48,6 +48,9 @@ class DuckDBStatement(Statement):
     def contains(self, text: str, part: str) -> str:
         return f"contains({text}, {part})"
 
+    def first_characters(self, text: str, count: int) -> str:
+        return f"left({text}, {count:d})"
+
     def matches(self, text: str, pattern: str) -> str:
         return f"regexp_matches({text}, {pattern})"
 

@@ -112,7 +112,7 @@ class DuckDBStore(SqlStore):
     def current_summary(self, key: RunKey, records: RunRecords) -> Run | None:
         if len(records.latest) < _LARGE_RUN:
             return None
-        text = f"SELECT {run_rows.STORED_RUN} FROM runs WHERE last_seq = {records.last_seq:d}"
+        text = f"SELECT summary, {', '.join(run_rows.TEXTS)} FROM runs WHERE last_seq = {records.last_seq:d}"
         return next((run_rows.decode_run(*row) for row in self._database.read(text)), None)
 
     def _outlines(self, keys: Collection[RunKey], narrow: str) -> dict[RunKey, RunRecords]:

@@ -498,3 +498,10 @@ def test_a_search_ignores_case_in_any_script_and_knows_no_patterns(store):
     for n, (said, sought, found) in enumerate(SEARCHES):
         runs, _ = store.find(RunFilter(text=sought, ids=(str(n),)), Page())
         assert [run.user_text for run in runs] == [said] * found, sought
+
+
+def test_a_list_can_fetch_only_the_openings_of_long_texts(store):
+    said = "é🙂" * 3000
+    store.write(batch(call("long", parent=None, said=said), span("silent", at=-1)))
+    assert [run.user_text for run in store.find(RunFilter(), Page(openings=True))[0]] == [said[:2000], None]
+    assert store.find(RunFilter(), Page())[0][0].user_text == said

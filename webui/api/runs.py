@@ -5,6 +5,7 @@ from typing import Annotated
 
 from flask import Blueprint, Response, request
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from spanreel.model.batch import RunKey
 from spanreel.model.errors import NotFound
@@ -47,7 +48,8 @@ def resolved(run_id: str) -> tuple[Runs, RunKey]:
 @requires("agents:read")
 def list_runs() -> Response:
     where = run_query.run_filter(request.args, also=run_query.PAGE_NAMES)
-    found, position = Runs(backend(), caller()).find(where, run_query.page(request.args))
+    page = replace(run_query.page(request.args), openings=True)
+    found, position = Runs(backend(), caller()).find(where, page)
     now_ns = time.time_ns()
     return page_response([encode.run_document(run, now_ns, shorten=True) for run in found], position)
 

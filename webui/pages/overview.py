@@ -75,7 +75,9 @@ def rankings() -> Response:
     [people] = runs.totals(where, [Grouping(("person",), limit=_TOP + 1)])
     return render(
         "parts/rankings.html",
-        costliest=[run for run in runs.find(where, Page(limit=_TOP, sort="cost"))[0] if run.cost_picos],
+        costliest=[
+            run for run in runs.find(where, Page(limit=_TOP, sort="cost", openings=True))[0] if run.cost_picos
+        ],
         people=[totals for totals in people if totals.group[0] is not None][:_TOP],
         tools=[tool for tool in runs.tool_totals(where, _TOP) if tool.failures],
     )

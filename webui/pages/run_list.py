@@ -45,7 +45,7 @@ def home() -> BaseResponse:
 def show() -> Response:
     try:
         where, page = _query()
-        runs, position = Runs(backend(), caller()).find(where, page)
+        runs, position = Runs(backend(), caller()).find(where, replace(page, openings=True))
     except BadInput as error:
         return render("runs.html", error.http_status, problem=str(error))
     version = _version(runs)
