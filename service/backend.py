@@ -45,6 +45,11 @@ class Backend:
         return next((p.currency for p in processors if isinstance(p, CostProcessor)), None)
 
     def stored_identities(self, identity: str) -> list[str]:
-        """What a session or person id may be stored as: hashed by some pipeline, or as it is."""
-        hashed = (pipeline.stored_identity(identity) for pipeline in self.collector.pipelines.values())
+        """What a session or person id may be stored as: hashed by some pipeline, or as it is.
+
+        The first is that of a pipeline that ends in the store.
+        """
+        store = self.collector.store_exporter
+        pipelines = sorted(self.collector.pipelines.values(), key=lambda each: store not in each.exporters)
+        hashed = (pipeline.stored_identity(identity) for pipeline in pipelines)
         return list(dict.fromkeys([*hashed, identity]))

@@ -1,6 +1,7 @@
 """What a caller does with session replays: check, start and read them."""
 
 import time
+from contextlib import suppress
 from functools import partial
 
 from spanreel.model.access import Caller
@@ -49,7 +50,7 @@ class Replays:
             stop_detail=recording.stop_detail,
             turns_total=recording.turns_total,
             project_id=project_id,
-            session_key=self._backend.stored_identities(session_key)[0],
+            session_key=self._stored_key(session_key, project_id),
             person_id=recording.person_id,
             obstacle=self._engine.obstacle(project_id, agent) if project_id else None,
             content_withheld=why,
@@ -71,7 +72,7 @@ class Replays:
         self._caller.require("agents:content:read", project_id)
         replay_id = self._engine.start(
             visible_agent(self._backend, self._caller, agent_id, project_id),
-            self._backend.stored_identities(session_key)[0],
+            self._stored_key(session_key, project_id),
             partial(self._verify, session_key, project_id),
             confirmed=confirmed,
             started_by=self._caller.name,
@@ -118,6 +119,14 @@ class Replays:
             return Sessions(self._backend, self._caller).runs_of(session_key, project_id)
         except NotFound:
             return []
+
+    def _stored_key(self, session_key: str, project_id: str | None) -> str:
+        """A processor that hashes people's ids may leave session keys alone, so the runs decide."""
+        keys = self._backend.stored_identities(session_key)
+        with suppress(TryAgain):  # `_verify` reports a store that does not answer.
+            if len(keys) > 1 and (runs := self._runs(session_key, project_id)):
+                return runs[0].session_key or keys[0]
+        return keys[0]
 
     def _verify(self, session_key: str, project_id: str) -> Recording:
         try:
