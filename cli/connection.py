@@ -99,7 +99,10 @@ def segment(text: str) -> str:
 
 def _error_of(response: httpx2.Response) -> ApiError:
     try:
-        return ApiError(response.status_code, **response.json()["error"])
+        error = response.json()["error"]
+        if error["code"] == "unauthenticated" and "Authorization" not in response.request.headers:
+            error["message"] = "This server needs a key. Give --api-key, or set SPANREEL_API_KEY."
+        return ApiError(response.status_code, **error)
     except (ValueError, KeyError, TypeError):
         message = f"HTTP {response.status_code} came back, not from Spanreel's API. Check --url."
         return ApiError(response.status_code, "not_spanreel", message)

@@ -16,7 +16,7 @@ from spanreel.cli import runs as runs_command
 from spanreel.cli.table import Column, print_table
 from spanreel.storage.views import VIEW_NAMES
 from spanreel.webui.run_query import FILTER_NAMES
-from tests.servers import COMMAND, run_cli, running
+from tests.servers import COMMAND, key_entry, run_cli, running
 from tests.service.files import (
     FRAMEWORKS,
     SAMPLES,
@@ -276,3 +276,11 @@ def test_a_closed_pipe_ends_a_command_quietly_and_no_server_library_is_loaded(fi
     assert ended.returncode == 141
     assert all(line.startswith("import time:") for line in ended.stderr.splitlines())
     assert not re.search(r"\| +(duckdb|pyarrow|flask|grpc|rich\.console)$", ended.stderr, re.M)
+
+
+def test_a_missing_key_is_asked_for_by_its_option(tmp_path):
+    with running(tmp_path, {"auth": {"keys": [key_entry("admin", "admin")]}}) as server:
+        missing, wrong = server.cli("runs", "list"), server.cli("runs", "list", "--api-key", "other")
+    assert (missing.exit_code, wrong.exit_code) == (2, 2)
+    assert "--api-key, or set SPANREEL_API_KEY" in missing.stderr
+    assert "not one of the server's" in wrong.stderr
