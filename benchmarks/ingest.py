@@ -36,7 +36,8 @@ def interfaces() -> None:
         )
         for interface in bodies.BODIES:
             spans = 51_200 if interface == "trace.v1" else 204_800
-            row(interface, rate(server, interface, Shape(), spans), "spans/s")
+            rates = sorted(rate(server, interface, Shape(), spans) for _ in range(3))
+            row(f"{interface}, median of 3", rates[1], f"spans/s ({rates[0]:,.0f} to {rates[2]:,.0f})")
         row("Memory afterwards, workers included", server.memory_mb(), "MB")
 
 

@@ -109,7 +109,10 @@ def test_nan_and_half_a_surrogate_pair_are_read_as_over_http():
     [
         (b'{"resourceSpans": [{"private', "ends in the middle"),
         (b'{"resourceSpans": [private]}\n{}', "not valid JSON: expecting value"),
-        (b'{"trace_id": "t", "spans": [],}', "not valid JSON: expecting property name"),
+        (
+            b'{"trace_id": "t", "spans": [],}',
+            "not valid JSON: (expecting property name|illegal trailing comma)",
+        ),
         (b"private text", "expected a JSON object"),
         (b'[{"trace_id": "t"} {}]', "expecting ','"),
         (b'{"private": 1}', "holds no traces"),
