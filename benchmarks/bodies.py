@@ -113,7 +113,9 @@ def trace_v1(shape: Shape, spans: int) -> Iterator[bytes]:
         yield json.dumps({"trace_id": ids[at], "status": "ok", "spans": listed}, ensure_ascii=False).encode()
 
 
-def one_run(spans: int, trace_id: bytes, seed: int = 1) -> Iterator[bytes]:
+def one_run(spans: int, trace_id: bytes, seed: int = 1, changed_every: int = 0) -> Iterator[bytes]:
+    """With `changed_every`, one tool call in that many has another result."""
+    tool_calls = 0
     for body in protobuf(Shape(seed=seed), spans):
         request = ExportTraceServiceRequest.FromString(body)
         for span in request.resource_spans[0].scope_spans[0].spans:
@@ -121,6 +123,12 @@ def one_run(spans: int, trace_id: bytes, seed: int = 1) -> Iterator[bytes]:
             if span.parent_span_id:
                 span.parent_span_id = blake2b(span.trace_id + span.parent_span_id, digest_size=8).digest()
             span.trace_id = trace_id
+            for pair in span.attributes if changed_every else ():
+                if (
+                    pair.key == "gen_ai.tool.call.result"
+                    and (tool_calls := tool_calls + 1) % changed_every == 0
+                ):
+                    pair.value.string_value = '{"rows": 0}'
         yield request.SerializeToString()
 
 

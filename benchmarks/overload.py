@@ -113,7 +113,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--senders", type=int, default=64)
     parser.add_argument("--seconds", type=int, default=20)
-    parser.add_argument("--running-share", type=float, default=0.5, help="of each second, for the server")
+    parser.add_argument("--running-share", type=float, default=0.15, help="of each second, for the server")
     outcome = run(**vars(parser.parse_args()))
     for name, value in vars(outcome).items():
         print(f"{name.replace('_', ' ')}: {value:,}")

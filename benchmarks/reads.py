@@ -24,10 +24,20 @@ def fill(server: servers.Server, spans: int) -> None:
         senders.send_all(server, "grpc", bodies.protobuf(Shape(), missing, MONTH_NS * 8 // missing), 4)
 
 
-def _large_run(server: servers.Server, spans: int, byte: int) -> str:
-    """Each has texts of its own."""
-    senders.send_all(server, "grpc", bodies.one_run(spans, bytes([byte]) * 16, seed=byte), 2)
+def _large_run(server: servers.Server, spans: int, byte: int, **unlike: int) -> str:
+    senders.send_all(server, "grpc", bodies.one_run(spans, bytes([byte]) * 16, **unlike), 2)
     return f"{byte:02x}" * 16
+
+
+def comparisons(server: servers.Server, client: senders.Client) -> None:
+    left = _large_run(server, 5000, 1)
+    for label, right in {
+        "one tool result in twenty differs": _large_run(server, 5000, 2, changed_every=20),
+        "no text in common": _large_run(server, 5000, 4, seed=2),
+    }.items():
+        pair = {"left_trace_id": left, "right_trace_id": right}
+        took = senders.median_ms(lambda _, pair=pair: client.call("/api/v1/compare", pair))
+        row(f"Compare two runs of 5,000 spans: {label}", took, "ms")
 
 
 def paths(client: senders.Client) -> dict[str, list[str]]:
@@ -80,12 +90,7 @@ def at_rest(server: servers.Server) -> None:
             row(label, senders.median_ms(lambda n, asked=asked: client.call(asked[n])), "ms")
         query = {"query": "SELECT name, avg(duration_ms) FROM spans GROUP BY name"}
         row("SQL over every span", senders.median_ms(lambda _: client.call("/api/v1/sql", query)), "ms")
-        pair = {"left_trace_id": _large_run(server, 5000, 1), "right_trace_id": _large_run(server, 5000, 2)}
-        row(
-            "Compare two runs of 5,000 spans",
-            senders.median_ms(lambda _: client.call("/api/v1/compare", pair), 5),
-            "ms",
-        )
+        comparisons(server, client)
         large = _large_run(server, 10_000, 3)
         row(
             "Page: a run of 10,000 spans",

@@ -49,10 +49,10 @@ def listener_options(command: Command) -> Command:
 @listener_options
 def command(config_file: Path | None, data_dir: Path | None, host: str | None, **ports: int | None) -> None:
     """Receive traces, and serve the viewer and the API."""
-    from spanreel.cli.wiring import Assembly
-
     folder = DataFolder(data_dir)
     with until_stopped() as stopped:
+        from spanreel.cli.wiring import Assembly  # Only now, since Arrow picks its allocator as it loads.
+
         assembly = Assembly(with_ports(load_config(config_file), **ports), folder, host)
         with assembly.serving() as server:
             folder.remember_config(config_file)

@@ -3,6 +3,7 @@
 import logging
 import traceback
 
+from spanreel.collector import heap
 from spanreel.model.errors import SpanreelError, TryAgain
 
 _log = logging.getLogger(__name__)
@@ -21,3 +22,5 @@ def unexpected(error: Exception, purpose: str) -> SpanreelError:
 def let_go(error: BaseException) -> None:
     """Frees the refused request now. An error and its frames form a cycle, and collections are rare here."""
     traceback.clear_frames(error.__traceback__)
+    if isinstance(error, TryAgain):
+        heap.trim()

@@ -2,7 +2,9 @@
 
 import ctypes
 import gc
+import os
 import platform
+import time
 
 from spanreel.model.settings import MIB
 
@@ -17,11 +19,26 @@ _MALLOC = {
 }
 
 
+_TRIM_EVERY_SECONDS = 0.25
+_glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_trimmed = 0.0
+
+
 def tune_allocator() -> None:
-    """Call it before any thread starts."""
-    if platform.libc_ver()[0] == "glibc":
+    """Call it before any thread starts, and before Arrow is imported."""
+    if _glibc:
+        # Arrow's own allocator keeps memory for each of the server's many threads.
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
         for setting, value in _MALLOC.items():
-            ctypes.CDLL(None).mallopt(setting, value)
+            _glibc.mallopt(setting, value)
+
+
+def trim() -> None:
+    """Returns the holes in the heap to the system. Overload leaves many."""
+    global _trimmed
+    if _glibc and time.monotonic() - _trimmed > _TRIM_EVERY_SECONDS:
+        _trimmed = time.monotonic()
+        _glibc.malloc_trim(0)
 
 
 def tune_collector() -> None:

@@ -308,7 +308,7 @@ def sdk_request():
     same(logged().count("did not record"), 3)
 
 
-@case("An SDK span", mb=1500, seconds=60, inside=True)
+@case("An SDK span", mb=2000, seconds=60, inside=True, note="the cap is for the server and the SDK together")
 def sdk_span():
     with serving() as server:
         found = _through_sdk(server, {"text": prose(192 * MIB), "short": "kept"})
