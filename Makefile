@@ -18,11 +18,11 @@ lint: .venv/.installed-dev
 
 # Pins the newest versions that pyproject.toml allows, for every platform. Needs uv.
 constraints:
-	uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --upgrade \
+	uv pip compile pyproject.toml --extra dev --universal --python-version 3.15 --upgrade \
 		--no-header --no-annotate --quiet --output-file constraints.txt
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Spanreel needs Python 3.11 or later. Try: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 15) and "Spanreel needs Python 3.15 or later. Try: make PYTHON=python3.15")'
 	$(PYTHON) -m venv .venv
 
 .venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip

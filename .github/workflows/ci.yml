@@ -12,11 +12,8 @@ jobs:
   check:
     runs-on: ubuntu-latest
     timeout-minutes: 20
-    strategy:
-      matrix:
-        python: ["3.11", "3.13"]
     # Debian, because the browser tests use its Chromium.
-    container: python:${{ matrix.python }}-bookworm
+    container: python:3.15
     steps:
       - uses: actions/checkout@v4
       - run: bash .ci/run

@@ -10,7 +10,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          python-version: "3.15"
       - name: Install Spanreel and the agent
         run: pip install -r requirements.txt
       - name: Start the agent, with tools that point at test systems

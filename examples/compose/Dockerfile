@@ -1,9 +1,9 @@
 # Build from the repository's root: docker build -f examples/compose/Dockerfile -t spanreel .
-FROM python:3.13-slim AS build
+FROM python:3.15-slim AS build
 COPY . /source
 RUN python -m venv /opt/spanreel && /opt/spanreel/bin/pip install --no-cache-dir /source
 
-FROM python:3.13-slim
+FROM python:3.15-slim
 COPY --from=build /opt/spanreel /opt/spanreel
 RUN useradd --uid 10001 --create-home spanreel && install -d -o spanreel -m 0700 /data
 USER 10001
