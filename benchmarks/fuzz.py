@@ -83,7 +83,7 @@ def _file(data: bytes) -> None:
 def _is_json(text: str) -> bool:
     try:
         return isinstance(json.loads(text), dict | list)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return False
 
 

@@ -80,7 +80,7 @@ def _is_backup(path: Path) -> bool:
     try:
         with tarfile.open(path) as archive:
             return any(os.path.normpath(member.name) == _CONTROL_FILE for member in archive)
-    except (OSError, EOFError, tarfile.TarError, zlib.error):
+    except OSError, EOFError, tarfile.TarError, zlib.error:
         return False
 
 
@@ -127,7 +127,7 @@ def _unpack(path: Path, staging: Path) -> None:
             if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
                 raise refusal
             archive.extractall(staging, members, filter="data")
-    except (EOFError, tarfile.TarError, zlib.error):
+    except EOFError, tarfile.TarError, zlib.error:
         raise refusal from None
     if not (staging / _CONTROL_FILE).is_file():
         raise refusal

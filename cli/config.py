@@ -7,6 +7,7 @@ import click
 from spanreel.cli.data_folder import DataFolder
 from spanreel.collector.config import load_config
 from spanreel.model.printable import printable
+lazy from spanreel.cli.wiring import Assembly
 
 
 @click.group()
@@ -18,7 +19,6 @@ def command() -> None:
 @click.argument("file", required=False, type=click.Path(path_type=Path), envvar="SPANREEL_CONFIG")
 def check(file: Path | None) -> None:
     """Check FILE as a start would, and show what it sets up. Nothing is opened."""
-    from spanreel.cli.wiring import Assembly
 
     config = load_config(file)
     assembly = Assembly(config, DataFolder(None))

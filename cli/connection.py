@@ -17,6 +17,9 @@ import httpx2
 from spanreel.cli.data_folder import DataFolder, FolderInUse
 from spanreel.cli.in_process import InProcess
 from spanreel.model.errors import BadInput, ConfigError, NotFound, SpanreelError, TryAgain
+lazy from spanreel.cli.wiring import Assembly
+lazy from spanreel.collector.access import is_loopback
+lazy from spanreel.collector.config import load_config
 
 _TIMEOUT = httpx2.Timeout(10, read=3600, write=600)
 _FOLDER_WAIT_SECONDS = 10
@@ -103,7 +106,7 @@ def _error_of(response: httpx2.Response) -> ApiError:
         if error["code"] == "unauthenticated" and "Authorization" not in response.request.headers:
             error["message"] = "This server needs a key. Give --api-key, or set SPANREEL_API_KEY."
         return ApiError(response.status_code, **error)
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         message = f"HTTP {response.status_code} came back, not from Spanreel's API. Check --url."
         return ApiError(response.status_code, "not_spanreel", message)
 
@@ -143,13 +146,12 @@ class Target:
                     raise
 
     def _remote(self, url: str) -> httpx2.Client:
-        from spanreel.collector.access import is_loopback
 
         try:
             base = httpx2.URL((url if "://" in url else f"http://{url}").rstrip("/") + "/api/v1")
             key = (self.api_key or "").strip()
             headers = {b"Authorization": f"Bearer {key}".encode("ascii")} if key else {}
-        except (httpx2.InvalidURL, UnicodeError):
+        except httpx2.InvalidURL, UnicodeError:
             raise BadInput("--url or --api-key holds characters that it can't. Check them.") from None
         # A proxy from the environment has no business with this machine's own traffic.
         transport = httpx2.HTTPTransport() if is_loopback(base.host) else None
@@ -157,8 +159,6 @@ class Target:
 
     @contextmanager
     def _opened(self, folder: DataFolder, create: bool) -> Iterator[WSGIApplication]:
-        from spanreel.cli.wiring import Assembly
-        from spanreel.collector.config import load_config
 
         remembered = folder.remembered_config()
         if not self.config_file and remembered and not remembered.exists():

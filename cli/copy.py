@@ -7,6 +7,9 @@ import click
 from spanreel.cli.data_folder import DataFolder
 from spanreel.cli.output import progress, say
 from spanreel.webui.formatting import plural
+lazy from spanreel.cli.wiring import Assembly
+lazy from spanreel.collector.config import load_config
+lazy from spanreel.service.copy import check_copy, copy_store
 
 
 @click.command()
@@ -27,9 +30,6 @@ def command(config_file: Path, data_dir: Path | None) -> None:
     Stop the folder's server first. The store stays where it is. Run this again to go on after an
     interruption, or to add what has arrived since.
     """
-    from spanreel.cli.wiring import Assembly
-    from spanreel.collector.config import load_config
-    from spanreel.service.copy import check_copy, copy_store
 
     folder = DataFolder(data_dir)
     assembly = Assembly(load_config(config_file), folder, keys=False)

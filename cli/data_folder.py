@@ -85,7 +85,7 @@ class DataFolder:
     def _written_owner(self) -> Owner | None:
         try:
             return msgspec.json.decode(self._owner_file.read_bytes(), type=Owner)
-        except (OSError, msgspec.DecodeError):
+        except OSError, msgspec.DecodeError:
             return None
 
     def remember_config(self, path: Path | None) -> None:

@@ -25,6 +25,7 @@ from spanreel.cli.serve import announce, listener_options, until_stopped, with_p
 from spanreel.collector.config import Config, ReplaySettings
 from spanreel.collector.endpoint import Endpoint
 from spanreel.collector.http_server import HttpServer
+lazy from spanreel.cli.wiring import Assembly
 
 PROJECT = "demo"
 SESSION = "pannier-order"
@@ -42,8 +43,6 @@ _MINUTE_NS = 60 * 10**9
 @listener_options
 def command(data_dir: Path | None, host: str | None, **ports: int | None) -> None:
     """Serve, with example agents that record runs and can be replayed against. No model key is needed."""
-    from spanreel.cli.wiring import Assembly
-
     folder = DataFolder(data_dir or user_data_path("spanreel-demo", appauthor=False))
     key = os.environ.get("SPANREEL_ADMIN_KEY", "").strip()
     # The user's own tracing settings are meant for their agents and their backend.

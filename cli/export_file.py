@@ -2,18 +2,17 @@
 
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import click
 
 from spanreel.cli.connection import Target
-from spanreel.cli.filters import Command
 from spanreel.cli.output import inert_json, note, write
 from spanreel.model.errors import BadInput
 
 
-def export_options(command: Command) -> Command:
+def export_options[Command: Callable[..., None]](command: Command) -> Command:
     path = click.Path(dir_okay=False, allow_dash=True, readable=False, path_type=Path)
     click.option("-o", "--output", type=path, help="The file to write. Without it, standard output.")(command)
     formats = click.Choice(("json", "jsonl", "otel"))

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from spanreel.cli.output import note
-
-Command = TypeVar("Command", bound=Callable[..., None])
 
 _MAX_PAGE = 1000
 
@@ -60,7 +58,7 @@ _FILTERS = (
 )
 
 
-def filter_options(command: Command) -> Command:
+def filter_options[Command: Callable[..., None]](command: Command) -> Command:
     """The command gets them as keyword arguments, ready to be a request's parameters."""
     for option in reversed(_FILTERS):
         option(command)

@@ -7,6 +7,7 @@ import sys
 import click
 
 from spanreel.model.errors import SpanreelError
+lazy from spanreel.model.printable import printable
 
 COMMANDS = {
     "serve": "Receive traces, and serve the viewer and the API.",
@@ -52,8 +53,6 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except SpanreelError as error:
-            from spanreel.model.printable import printable
-
             click.echo(f"Error: {printable(str(error))}", err=True)
             ctx.exit(FAILED)
 

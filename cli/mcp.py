@@ -10,6 +10,11 @@ import click
 
 from spanreel.cli.connection import Target, target_options
 from spanreel.model.errors import ConfigError
+lazy from spanreel.cli.mcp_delivery import Delivery
+lazy from spanreel.cli.mcp_recording import Recording
+lazy from spanreel.cli.mcp_screen import Screen, load_policy
+lazy from spanreel.cli.mcp_serve import build_server
+lazy from spanreel.cli.mcp_wrap import relay
 
 
 @click.group()
@@ -25,7 +30,6 @@ def serve(target: Target) -> None:
     """Offer read-only tools over stdio: find runs, read one, explain a failure, compare two."""
     if find_spec("mcp") is None:
         raise ConfigError("`spanreel mcp serve` needs the mcp package. Run: pip install mcp")
-    from spanreel.cli.mcp_serve import build_server
 
     build_server(target).run()
 
@@ -46,10 +50,6 @@ def wrap(
     server_command: tuple[str, ...],
 ) -> None:
     """Run a stdio MCP server, record its tool calls, and refuse those that the policy denies."""
-    from spanreel.cli.mcp_delivery import Delivery
-    from spanreel.cli.mcp_recording import Recording
-    from spanreel.cli.mcp_screen import Screen, load_policy
-    from spanreel.cli.mcp_wrap import relay
 
     policy = load_policy(policy_file) if policy_file else None
     delivery = Delivery(target)

@@ -109,6 +109,6 @@ def _write(pipe: IO[bytes], line: bytes) -> bool:
     try:
         pipe.write(line)
         pipe.flush()
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False
     return True

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from typing import Any
 
 import click
+lazy from rich.console import Console
+lazy from rich.progress import Progress
 
 from spanreel.model.printable import printable
 
@@ -77,8 +79,6 @@ def progress(label: str) -> Iterator[Callable[..., None]]:
     if not sys.stderr.isatty():
         yield lambda done, total, label=None: None
         return
-    from rich.console import Console
-    from rich.progress import Progress
 
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(label, total=None)

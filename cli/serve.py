@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 from msgspec.structs import replace
@@ -18,15 +18,14 @@ from spanreel.collector.config import Config, load_config
 from spanreel.collector.endpoint import Endpoint
 from spanreel.collector.heap import tune_allocator, tune_collector
 from spanreel.model.printable import printable
-
-Command = TypeVar("Command", bound=Callable[..., Any])
+lazy from spanreel.cli.wiring import Assembly  # Arrow picks its allocator as it loads.
 
 _PORT = click.IntRange(0, 65535)
 _EXIT_SECONDS = 4.5
 _OTLP_DEFAULTS = {"grpc": "127.0.0.1:4317", "http": "127.0.0.1:4318"}
 
 
-def listener_options(command: Command) -> Command:
+def listener_options[Command: Callable[..., Any]](command: Command) -> Command:
     for option in (
         click.option("--otlp-http-port", type=_PORT, help="OTLP over HTTP.  [default: 4318]"),
         click.option("--otlp-grpc-port", type=_PORT, help="OTLP over gRPC.  [default: 4317]"),
@@ -51,8 +50,6 @@ def command(config_file: Path | None, data_dir: Path | None, host: str | None, *
     """Receive traces, and serve the viewer and the API."""
     folder = DataFolder(data_dir)
     with until_stopped() as stopped:
-        from spanreel.cli.wiring import Assembly  # Only now, since Arrow picks its allocator as it loads.
-
         assembly = Assembly(with_ports(load_config(config_file), **ports), folder, host)
         with assembly.serving() as server:
             folder.remember_config(config_file)

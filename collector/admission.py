@@ -34,7 +34,7 @@ class Admission:
         return len(self._started)
 
     @contextmanager
-    def hold(self, size: int = 0, *, announced: int = 0) -> Iterator["Hold"]:
+    def hold(self, size: int = 0, *, announced: int = 0) -> Iterator[Hold]:
         """Waits briefly for room, else raises `TryAgain`. A request that is alone always fits.
 
         `announced` is the size that the request says it will grow to.
@@ -46,7 +46,7 @@ class Admission:
         finally:
             hold.release()
 
-    def _fits(self, hold: "Hold", size: int) -> bool:
+    def _fits(self, hold: Hold, size: int) -> bool:
         if not hold.size and hold.announced > size:
             # Large requests start in turn, or half-read ones would fill the room. Only fresh promises count.
             fresh = time.monotonic() - _SLOW_SECONDS

@@ -10,13 +10,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
 from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any
 
 from cheroot import server as cheroot
 
 from spanreel.collector.failure import unexpected
-
-T = TypeVar("T")
 
 _MIN_BYTES_PER_SECOND = 1024
 """A client that is slower than this uses up its timeout as if it had stalled."""
@@ -57,7 +55,7 @@ class _Wire(io.RawIOBase):
             left = left[self._moved(self.wait(self.sock.send, left[:_SEND_BYTES])) :]
         return len(data)
 
-    def wait(self, operation: Callable[..., T], *arguments: Any) -> T:
+    def wait[T](self, operation: Callable[..., T], *arguments: Any) -> T:
         if self.patience <= 0:
             raise TimeoutError("timed out")
         started = time.monotonic()
@@ -201,13 +199,13 @@ class Connection:
     def _answer(self, request: _Request, purpose: str) -> bool:
         try:
             request.parse_request()
-        except (ValueError, UnboundLocalError):  # Cheroot lets a few malformed heads through as these.
+        except ValueError, UnboundLocalError:  # Cheroot lets a few malformed heads through as these.
             request.simple_response("400 Bad Request", "Malformed request.")
         if not request.ready:
             return False
         try:
             request.respond()
-        except (ConnectionError, TimeoutError, ssl.SSLError):
+        except ConnectionError, TimeoutError, ssl.SSLError:
             return False
         except Exception as error:
             answer = unexpected(error, purpose)

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from importlib.abc import MetaPathFinder
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from spanreel.collector.gate import Gate
 from spanreel.collector.heap import tune_allocator, tune_collector
@@ -16,8 +16,6 @@ from spanreel.collector.pipeline import Pipeline
 from spanreel.model.batch import Batch, RunKey
 from spanreel.model.component import Context, Meter, Processor
 from spanreel.model.conventions.reader import FactReader
-
-T = TypeVar("T")
 
 Counts = list[tuple[str, float, dict[str, str]]]
 
@@ -46,11 +44,11 @@ class Bench(NamedTuple):
         return [encode(batch) for encode in self.encoders] if batch else []
 
 
-Task = Callable[[Bench], T]
+type Task[T] = Callable[[Bench], T]
 """It and its result must be picklable."""
 
 
-class Done(NamedTuple, Generic[T]):
+class Done[T](NamedTuple):
     result: T
     counts: Counts
     """What the processors counted meanwhile."""

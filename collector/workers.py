@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from spanreel.collector.pipeline import Pipeline, try_all
 from spanreel.collector.worker import (
@@ -35,9 +35,6 @@ from spanreel.collector.worker import (
 from spanreel.model.batch import Batch
 from spanreel.model.component import Context, Exporter, Meter, TwoStepExporter
 from spanreel.model.settings import MIB
-
-K = TypeVar("K")
-T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -142,7 +139,7 @@ class Workers:
         pairs = zip(self._pipeline.exporters, by_exporter, strict=False)
         try_all(partial(_deliver, exporter, list(several)) for exporter, several in pairs)
 
-    def ahead(
+    def ahead[K, T](
         self, items: Iterable[K], task_of: Callable[[K], Task[T] | None], size_of: Callable[[K], int]
     ) -> Iterator[tuple[K, Done[T] | None]]:
         """Gives the items in order, while workers do the next few. None leaves a task to the caller.
@@ -173,7 +170,7 @@ class Workers:
         finally:
             threads.shutdown(cancel_futures=True)
 
-    def _try(self, task: Task[T], size: int, rehearse: bool = False) -> Done[T] | None:
+    def _try[T](self, task: Task[T], size: int, rehearse: bool = False) -> Done[T] | None:
         worker = self._take(size, task if rehearse else None)
         if worker is None:
             return None

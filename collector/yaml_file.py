@@ -4,15 +4,13 @@ import difflib
 import re
 from collections.abc import Hashable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import msgspec.inspect
 import yaml
 
 from spanreel.model.errors import ConfigError
-
-T = TypeVar("T")
 
 _STRAYS = {
     "```": "a Markdown fence is no part of YAML. Delete the lines that start with ```",
@@ -65,7 +63,7 @@ def _stray_character(error: yaml.MarkedYAMLError) -> str | None:
     return None
 
 
-def load_yaml(path: Path, shape: type[T]) -> T:
+def load_yaml[T](path: Path, shape: type[T]) -> T:
     document = read_yaml(path)
     try:
         return convert(document, shape)
@@ -73,7 +71,7 @@ def load_yaml(path: Path, shape: type[T]) -> T:
         raise ConfigError(f"{path}: {error}") from None
 
 
-def convert(document: Any, shape: type[T], at: str = "") -> T:
+def convert[T](document: Any, shape: type[T], at: str = "") -> T:
     """Checks a document against a type. `at` is the document's own path, for messages."""
     document = _checked(document, msgspec.inspect.type_info(shape), at)
     try:

@@ -2,7 +2,6 @@
 
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from spanreel.exporters.store import StoreExporter
 from spanreel.model.component import Context
@@ -11,9 +10,7 @@ from spanreel.model.settings import Settings
 from spanreel.storage.clickhouse.address import ClusterName, TableEngine, parse_address
 from spanreel.storage.control import ControlStore
 from spanreel.storage.policies import Policies
-
-if TYPE_CHECKING:
-    from spanreel.storage.clickhouse.store import ClickHouseStore
+lazy from spanreel.storage.clickhouse.store import ClickHouseStore
 
 
 class ClickHouseExporter(StoreExporter):
@@ -23,7 +20,7 @@ class ClickHouseExporter(StoreExporter):
         table_engine: TableEngine = TableEngine()
         cluster_name: ClusterName = ""
 
-    store: "ClickHouseStore"
+    store: ClickHouseStore
 
     def __init__(self, config: Config, context: Context) -> None:
         super().__init__(config, context)
@@ -41,8 +38,7 @@ class ClickHouseExporter(StoreExporter):
                 "Set table_engine.name to ReplicatedMergeTree, or leave them out."
             )
 
-    def open(self) -> "ClickHouseStore":
-        from spanreel.storage.clickhouse.store import ClickHouseStore
+    def open(self) -> ClickHouseStore:
 
         config, context = self.config, self.context
         return ClickHouseStore(

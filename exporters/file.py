@@ -174,6 +174,6 @@ def _is_torn(line: bytes) -> bool:
         return False
     try:
         msgspec.json.decode(line, type=msgspec.Raw)
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError, RecursionError:
         return True
     return False

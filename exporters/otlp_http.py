@@ -114,7 +114,7 @@ class HttpBackend(Backend):
 def _json(content: bytes) -> _JsonAnswer:
     try:
         return msgspec.json.decode(content, type=_JsonAnswer, strict=False)
-    except (ValueError, RecursionError, msgspec.DecodeError):
+    except ValueError, RecursionError, msgspec.DecodeError:
         return _JsonAnswer()
 
 
@@ -132,5 +132,5 @@ def _wait_seconds(retry_after: str) -> float:
     try:
         date = parsedate_tz(retry_after)
         return max(0, mktime_tz(date) - time.time() if date else float(retry_after or 0))
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return 0

@@ -13,8 +13,8 @@ Match = tuple[int, int]
 def shared_ends(left: Sequence[Hashable], right: Sequence[Hashable]) -> tuple[int, int]:
     """How many items the two start with alike, and how many of the others they end with alike."""
     shorter = min(len(left), len(right))
-    head = next(compress(count(), map(ne, left, right)), shorter)
-    tail = next(compress(count(), map(ne, reversed(left), reversed(right))), shorter)
+    head = next(compress(count(), map(ne, left, right, strict=False)), shorter)
+    tail = next(compress(count(), map(ne, reversed(left), reversed(right), strict=False)), shorter)
     return head, min(tail, shorter - head)
 
 

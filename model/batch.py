@@ -213,7 +213,7 @@ class Batch(Struct):
     def run_keys(self) -> set[RunKey]:
         return {(record.project_id, record.run_id) for record in self}
 
-    def without(self, keys: Collection[RunKey]) -> "Batch":
+    def without(self, keys: Collection[RunKey]) -> Batch:
         """A new batch that lacks the records of these runs."""
         lists = astuple(self)
         return Batch(*([r for r in records if (r.project_id, r.run_id) not in keys] for records in lists))

@@ -81,7 +81,7 @@ class Pair(Struct, gc=False):
     def changed_fields(self) -> list[str]:
         if self.left is None or self.right is None:
             return []
-        return list(compress(ASPECTS, map(ne, _aspects(self.left), _aspects(self.right))))
+        return list(compress(ASPECTS, map(ne, _aspects(self.left), _aspects(self.right), strict=True)))
 
     @property
     def duration_delta_ms(self) -> int | None:
@@ -196,7 +196,9 @@ def _numbered(likeness: _Likeness, left: list[Step], right: list[Step]) -> list[
     """Both runs' steps as numbers that are equal when the steps are alike."""
     numbers: dict[Hashable, int] = {}
     unused = count()
-    return [list(map(numbers.setdefault, map(likeness, steps), unused)) for steps in (left, right)]
+    return [
+        list(map(numbers.setdefault, map(likeness, steps), unused, strict=False)) for steps in (left, right)
+    ]
 
 
 def _with_looser(

@@ -78,7 +78,7 @@ class Processor(Component, ABC):
         """What this processor turns a session or person id into, so that lookups can do the same."""
         return identity
 
-    def replica(self) -> Callable[[Context], "Processor"] | None:
+    def replica(self) -> Callable[[Context], Processor] | None:
         """Something picklable that makes an equal processor, so that worker processes can share the load."""
         return partial(type(self), self.config) if self.stateless else None
 

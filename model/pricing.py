@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
+
+lazy from genai_prices.data_snapshot import find_provider_by_id, get_snapshot
+lazy from genai_prices.types import ModelInfo, ModelPrice, TieredPrices
 
 from spanreel.model.facts import Usage
-
-if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo, ModelPrice
 
 SLOT_NS = 30 * 60 * 10**9
 """Bundled prices change at midnight UTC or, for off-peak rates, on the half hour."""
@@ -152,9 +152,8 @@ def load_bundled_prices() -> None:
 
 
 @lru_cache(_CACHE_SIZE)
-def _bundled_model(model: str, provider: str) -> "ModelInfo | None":
+def _bundled_model(model: str, provider: str) -> ModelInfo | None:
     """Searches the library's tables directly, because its own look-up remembers every miss for ever."""
-    from genai_prices.data_snapshot import find_provider_by_id, get_snapshot
 
     providers = get_snapshot().providers
     prefix, _, rest = model.partition("/")
@@ -183,16 +182,15 @@ def _bundled_model(model: str, provider: str) -> "ModelInfo | None":
     return next(filter(None, found), None)
 
 
-def _tariff_of(prices: "ModelPrice") -> Tariff | None:
+def _tariff_of(prices: ModelPrice) -> Tariff | None:
     """None for a model that is sold by the hour or the page, whose tokens say nothing of its cost."""
-    from genai_prices.types import TieredPrices
 
-    def rate(price: "Decimal | TieredPrices | None", above: int, per: int) -> int:
+    def rate(price: Decimal | TieredPrices | None, above: int, per: int) -> int:
         if isinstance(price, TieredPrices):
             price = next((tier.price for tier in reversed(price.tiers) if tier.start <= above), price.base)
         return round((price or 0) * _PICOS_PER_UNIT * _SCALE / per)
 
-    def first(*names: str) -> "Decimal | TieredPrices | None":
+    def first(*names: str) -> Decimal | TieredPrices | None:
         return next((price for name in names if (price := getattr(prices, name)) is not None), None)
 
     per_million = [

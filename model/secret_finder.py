@@ -48,7 +48,7 @@ class Finding(NamedTuple):
     replacement: bytes | None = None
     """Takes the place of the marker."""
 
-    def moved(self, start: int, end: int) -> "Finding":
+    def moved(self, start: int, end: int) -> Finding:
         return Finding(start, end, self.rule, self.quote, self.replacement)
 
 
@@ -250,7 +250,7 @@ def _plain_pattern(rule: Rule) -> bytes:
 def _is_json(text: bytes) -> bool:
     try:
         return bool(_JSON_START.match(text) and _json.decode(text))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return False
 
 

@@ -62,7 +62,7 @@ class SecretScan:
         """The places of the items that may hold a secret, found with one RE2 call for each and one more."""
         try:
             lines = _encoder.encode_lines(enumerate(items))
-        except (UnicodeError, TypeError, RecursionError):
+        except UnicodeError, TypeError, RecursionError:
             return range(len(items))
         found = set()
         for gate in self._gates:

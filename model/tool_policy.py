@@ -134,7 +134,7 @@ class _Matcher:
         return lambda value: fnmatchcase(_text(value), pattern) and not _climbs_out(_text(value), pattern)
 
 
-def _compiled(pattern: str, at: str, *, any_case: bool, across_lines: bool) -> "re2._Regexp":
+def _compiled(pattern: str, at: str, *, any_case: bool, across_lines: bool) -> re2._Regexp:
     options = re2.Options()
     options.log_errors, options.case_sensitive, options.dot_nl = False, not any_case, across_lines
     try:

@@ -2,7 +2,7 @@
 
 import re
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -36,8 +36,6 @@ from spanreel.model.values import Attributes, Value
 
 WITHHELD_ATTRIBUTE = "spanreel.content_withheld"
 
-S = TypeVar("S", bound=Struct)
-A = TypeVar("A", bound=Span | Event | Link | Resource | Scope | Artifact | Declaration | Run)
 
 _SAFE_FIELDS: dict[type, list[str] | tuple[str, ...]] = {
     kind: names.split()
@@ -138,7 +136,7 @@ def _facts(facts: Facts) -> Facts:
     return _copy(facts, content_withheld=True)
 
 
-def _copy(struct: S, **changes: Any) -> S:
+def _copy[S: Struct](struct: S, **changes: Any) -> S:
     """Any field that is neither listed as safe nor among the changes goes back to its default."""
     for field in _UNSAFE_FIELDS[type(struct)]:
         if field.name not in changes:
@@ -148,7 +146,9 @@ def _copy(struct: S, **changes: Any) -> S:
     return replace(struct, **changes)
 
 
-def _stripped(part: A, known: Facts | Run, /, **changes: Any) -> A:
+def _stripped[A: Span | Event | Link | Resource | Scope | Artifact | Declaration | Run](
+    part: A, known: Facts | Run, /, **changes: Any
+) -> A:
     ids = tuple(filter(None, (known.session_key, known.person_id)))
     return _copy(part, attributes=_safe(part.attributes, ids), **changes)
 

@@ -5,13 +5,10 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import TypeVar
 
 import msgspec
 
 from spanreel.model.errors import BadInput, LimitExceeded
-
-T = TypeVar("T")
 
 _READ_CHARACTERS = 2**20
 _OPENING_BYTES = 256
@@ -71,7 +68,7 @@ class JsonStream:
         self._at += length
         return self._buffer[self._at - length : self._at]
 
-    def whole_lines(self, read: Callable[[bytes], T], size: int) -> Iterator[tuple[int, bytes, T]]:
+    def whole_lines[T](self, read: Callable[[bytes], T], size: int) -> Iterator[tuple[int, bytes, T]]:
         """A quick way through values that each fill a line, with their lines and what `read` made of them.
 
         It stops before the first line that is longer than `size`, or that `read` does not take as JSON.
@@ -88,7 +85,7 @@ class JsonStream:
             text = self._buffer[self._at : end]
             try:
                 result = read(text)
-            except (msgspec.DecodeError, UnicodeError, RecursionError):
+            except msgspec.DecodeError, UnicodeError, RecursionError:
                 return
             self._at = self._counted = end + 1
             self._line = line = line + 1

@@ -25,7 +25,7 @@ def parse_json(data: bytes | str, max_nesting: int) -> Value:
     try:
         try:
             value = msgspec.json.decode(data)
-        except (msgspec.DecodeError, UnicodeError):
+        except msgspec.DecodeError, UnicodeError:
             value = _parse_leniently(data)
     except RecursionError:
         raise too_deep(max_nesting) from None

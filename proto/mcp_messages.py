@@ -141,7 +141,7 @@ def check_unambiguous(line: bytes, messages: list[Message]) -> None:
         raise BadInput("it holds a carriage return, which ends the line for some servers")
     try:
         value = json.loads(line.decode(), object_pairs_hook=_unique_keys, parse_constant=_not_json)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise BadInput("it is not one JSON value in UTF-8") from None
     if len(messages) != (len(value) if isinstance(value, list) else 1):
         raise BadInput(f"it is not JSON-RPC, or is nested more than {_MAX_NESTING} levels deep")

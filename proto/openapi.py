@@ -106,7 +106,7 @@ def document(
     }
 
 
-def _operation(operation: Operation, access: Access, schemas: "_Schemas") -> dict[str, Any]:
+def _operation(operation: Operation, access: Access, schemas: _Schemas) -> dict[str, Any]:
     in_path = "Percent-encoded, slashes too."
     parameters = [Parameter(name, str, in_path, "path") for name in re.findall(r"{(\w+)}", operation.route)]
     parameters += operation.parameters

@@ -4,8 +4,8 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from itertools import chain, islice, repeat
-from typing import Any, NamedTuple, Protocol, TypeVar
+from itertools import islice, repeat
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
@@ -19,7 +19,6 @@ SEVERITIES = ("trace", "debug", "info", "warning", "error", "fatal")
 
 UNNAMED_LOG = "log"
 
-T = TypeVar("T")
 
 _canonical = msgspec.json.Encoder(order="deterministic").encode
 _PROJECT_KEYS = (PROJECT, "openinference.project.name")
@@ -115,7 +114,11 @@ class Decoder:
         reader, kept = self._reader, self._batch.events
         raws, origins = self._records(groups, "scope_logs", "log_records")
         events = map(
-            self._log_event, raws, reader.attributes(raws), reader.values([raw.body for raw in raws])
+            self._log_event,
+            raws,
+            reader.attributes(raws),
+            reader.values([raw.body for raw in raws]),
+            strict=True,
         )
         seen: Counter[bytes] = Counter()
         for raw, event, project_id, resource, scope in zip(raws, events, *origins, strict=True):
@@ -199,13 +202,13 @@ class Decoder:
             column("dropped_events_count"),
             column("dropped_links_count"),
         )
-        return map(Span, *columns)
+        return map(Span, *columns, strict=True)
 
-    def _children(self, column: Iterable[Any], make: Callable[[Any, Attributes], T]) -> list[list[T]]:
+    def _children[T](self, column: Iterable[Any], make: Callable[[Any, Attributes], T]) -> list[list[T]]:
         """The events, or the links, of each span."""
         lists = [raws[:] if raws else () for raws in column]
-        flat = list(chain.from_iterable(lists))
-        made = map(make, flat, self._reader.attributes(flat) if flat else ())
+        flat = [*raws for raws in lists]
+        made = map(make, flat, self._reader.attributes(flat) if flat else (), strict=True)
         return [list(islice(made, len(raws))) if raws else [] for raws in lists]
 
     def _event(self, raw: Any, attributes: Attributes) -> Event:

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -18,7 +18,6 @@ from spanreel.proto.otlp_dialects import DIALECTS
 from spanreel.proto.otlp_dialects import Encoding as Encoding
 from spanreel.proto.otlp_exact import EXACT, PROJECT
 
-R = TypeVar("R", Span, LooseEvent)
 _Exact = dict[str, Any]
 
 _STATUS_CODES = {"unset": 0, "ok": 1, "error": 2}
@@ -107,7 +106,7 @@ class _Writer:
         self._inexact = False
         """Set when a value had to be written as another type."""
 
-    def grouped(
+    def grouped[R: (Span, LooseEvent)](
         self, records: Sequence[R], scopes_field: str, records_field: str, write: Callable[[int, R], Any]
     ) -> tuple[list[Any], list[int]]:
         """The records under their resources and scopes, and the place in `records` of each as written."""

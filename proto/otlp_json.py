@@ -29,8 +29,8 @@ class AnyValue(_Message, frozen=True):
     int_value: int | None = None
     double_value: float | None = None
     bool_value: bool | None = None
-    array_value: "ArrayValue | None" = None
-    kvlist_value: "KeyValueList | None" = None
+    array_value: ArrayValue | None = None
+    kvlist_value: KeyValueList | None = None
     bytes_value: str | None = None
 
 
@@ -170,7 +170,7 @@ class JsonReader:
             self.request = self._request(source, max_records)
         except Crowded:
             raise
-        except (LimitExceeded, RecursionError):
+        except LimitExceeded, RecursionError:
             raise too_deep(max_nesting) from None
         if isinstance(source, bytes) and len(source) > 2 * max_records:
             self._check_records(max_records)
@@ -181,7 +181,7 @@ class JsonReader:
             check_json(source)
         try:
             return _decode(source or b"{}") if is_text else msgspec.convert(source, Request, strict=False)
-        except (msgspec.DecodeError, UnicodeError):
+        except msgspec.DecodeError, UnicodeError:
             document = parse_json(source, document_nesting(self._max_nesting)) if is_text else source
         known = _known_fields(document, Request, max_records)
         self.has_unknown_fields = isinstance(document, dict) and len(known) < len(document)
@@ -250,9 +250,9 @@ class JsonReader:
 
 def _from_base64(text: str) -> bytes | None:
     """Either alphabet, padded or not, as protobuf's JSON mapping asks."""
-    text = text.rstrip("=")
     try:
-        return base64.b64decode(text + "=" * (-len(text) % 4), "-_", validate=True)
+        standard = text.rstrip("=").replace("-", "+").replace("_", "/")
+        return base64.b64decode(standard, validate=True, padded=False)
     except ValueError:
         return None
 

@@ -99,7 +99,7 @@ class DocumentReader:
                     b"[%s]" % b",".join(texts), self._limits.max_nesting + _ENVELOPE_NESTING + 1
                 )
             except BadInput:
-                values = map(self._parsed, texts, document.lines[start : start + _LINES_AT_ONCE])
+                values = map(self._parsed, texts, document.lines[start : start + _LINES_AT_ONCE], strict=True)
             yield from values
 
     def _parsed(self, text: bytes, line: int) -> Any:

@@ -87,7 +87,7 @@ class TraceFile:
                     if member.isfile() and "/._" not in f"/{member.name}":
                         with at(member.name):
                             yield from self._file(member.name, _inflated(archive.extractfile(member).read))  # type: ignore[union-attr]
-        except (gzip.BadGzipFile, zlib.error, EOFError, tarfile.TarError):
+        except gzip.BadGzipFile, zlib.error, EOFError, tarfile.TarError:
             raise BadInput("The gzip or tar data is damaged or cut off. Get the whole file.") from None
 
     def _file(self, member: str, source: _Source) -> Iterator[Document]:

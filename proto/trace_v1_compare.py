@@ -1,7 +1,6 @@
 """Writes a comparison as a trace.compare.v1 document."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -12,8 +11,6 @@ from spanreel.model.text_diff import diff_words
 from spanreel.proto.trace_v1_encode import Document, run_document
 
 COMPARE_SCHEMA_VERSION = "trace.compare.v1"
-
-_Row = TypeVar("_Row")
 
 
 class _StepRow(Struct, gc=False):
@@ -50,7 +47,7 @@ def comparison_document(comparison: Comparison, now_ns: int) -> Document:
     }
 
 
-def _row(shape: Callable[..., _Row], pair: Pair, *more: object) -> _Row:
+def _row[Row](shape: Callable[..., Row], pair: Pair, *more: object) -> Row:
     left, right = pair.left, pair.right
     return shape(
         pair.step.label,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from hashlib import blake2b
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -60,8 +60,6 @@ _STATUS_SPELLINGS = {
     **{word: word for word in ("running", "error", "blocked", "timeout")},
 }
 
-W = TypeVar("W")
-
 
 def digest_id(prefix: str, *parts: object) -> str:
     return f"{prefix}_{blake2b(msgspec.json.encode(parts), digest_size=12).hexdigest()}"
@@ -80,7 +78,7 @@ def _status(word: str | None) -> str | None:
     return _STATUS_SPELLINGS.get(word.lower(), word) if word else None
 
 
-def each(items: Iterable[W] | None, add: Callable[[W, int], object], path: str) -> None:
+def each[W](items: Iterable[W] | None, add: Callable[[W, int], object], path: str) -> None:
     """Adds the items of the array at `path`, and says which one has a bad time."""
     for position, item in enumerate(items or ()):
         try:

@@ -22,7 +22,7 @@ class BadTime(BadInput):
         )
         self.path = path
 
-    def within(self, outer: str) -> "BadTime":
+    def within(self, outer: str) -> BadTime:
         return BadTime(f"{outer}.{self.path}")
 
 
@@ -35,7 +35,7 @@ def read_time(exact: float | str | None, text: float | str | None, field: str, t
         return None
     try:
         time_ns = _from_iso(value) if isinstance(value, str) and not _DIGITS.fullmatch(value) else int(value)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise BadTime(name) from None
     if not 0 <= time_ns <= MAX_TIME_NS:
         raise BadTime(name)

@@ -3,7 +3,7 @@
 Null means the same as a missing field, and unknown fields are ignored.
 """
 
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
@@ -171,10 +171,7 @@ class WireBundle(Struct, gc=False):
     declarations: list[WireExportedRun] | None = None
 
 
-T = TypeVar("T")
-
-
-def checked(document: object, shape: type[T], what: str) -> T:
+def checked[T](document: object, shape: type[T], what: str) -> T:
     """Reads parsed JSON as `shape`. Numbers may be written as text."""
     try:
         return msgspec.convert(document, shape, strict=False)

@@ -86,7 +86,7 @@ class HttpChannel:
         body = msgspec.json.encode(document)
         try:
             exact = reduce(getitem, text_at, msgspec.json.decode(body)) == self._text
-        except (LookupError, TypeError):
+        except LookupError, TypeError:
             exact = False
         if not exact:
             raise SendFailed("protocol_error", "The driver's request lacks the exact words. Mend the driver.")
@@ -140,7 +140,7 @@ class HttpChannel:
                 "unreachable",
                 f"Can't reach {destination.origin_of(url)}: {cause}. Check the URL, and that the agent runs.",
             ) from None
-        except (httpx2.ProtocolError, httpx2.DecodingError):
+        except httpx2.ProtocolError, httpx2.DecodingError:
             raise SendFailed(
                 "protocol_error", "The agent hung up early, or did not answer in HTTP. See its log."
             ) from None
@@ -178,7 +178,7 @@ class HttpChannel:
             )
             try:
                 return self._transport.handle_request(request)
-            except (httpx2.ConnectError, httpx2.ConnectTimeout):
+            except httpx2.ConnectError, httpx2.ConnectTimeout:
                 # Nothing was written yet, so trying the host's next address repeats no message.
                 if len(self._addresses) == 1:
                     raise

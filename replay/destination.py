@@ -18,7 +18,7 @@ def parse_url(text: str) -> URL:
     try:
         url = URL(text)
         valid = url.scheme in _DEFAULT_PORTS and url.host and b"%" not in url.raw_host
-    except (InvalidURL, UnicodeError):
+    except InvalidURL, UnicodeError:
         valid = False
     if not valid or not 0 < port_of(url) < 65536:
         raise _refused("The URL is not valid. Write http(s)://HOST[:PORT][/PATH].")

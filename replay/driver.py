@@ -6,15 +6,13 @@ speaks one protocol. The channel that it is given keeps the rules on destination
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Protocol, TypeVar
+from typing import Annotated, Any, ClassVar, Protocol
 
 import msgspec
 
 from spanreel.model.replay import Failure
 from spanreel.model.settings import Settings
 from spanreel.model.values import Value
-
-T = TypeVar("T")
 
 HeaderName = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z][A-Za-z0-9_-]{0,99}\Z")]
 
@@ -77,7 +75,7 @@ class Driver(ABC):
         """Delivers one message and waits for the whole reply. A `conversation` of None opens a fresh one."""
 
 
-def read_as(shape: type[T], document: Value, what: str) -> T:
+def read_as[T](shape: type[T], document: Value, what: str) -> T:
     """An agent's answer as a typed record, or else a protocol error that names the place and no content."""
     try:
         return msgspec.convert(document, shape)

@@ -4,10 +4,11 @@ import functools
 import threading
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
+lazy from concurrent.futures import ThreadPoolExecutor
+lazy from multiprocessing.pool import ThreadPool
 
-if TYPE_CHECKING:
-    from spanreel.sdk._span import Span
+lazy from spanreel.sdk._span import Span
 
 _INHERITED = "_spanreel_span"
 _THREAD_POOL_METHODS = (
@@ -20,10 +21,10 @@ _THREAD_POOL_METHODS = (
     "imap_unordered",
 )
 
-active: "ContextVar[Span | None]" = ContextVar("spanreel_span", default=None)
+active: ContextVar[Span | None] = ContextVar("spanreel_span", default=None)
 
 
-def current() -> "Span | None":
+def current() -> Span | None:
     return active.get() or getattr(threading.current_thread(), _INHERITED, None)
 
 
@@ -33,8 +34,6 @@ def follow_threads() -> None:
 
     Only the current span is passed, and outside a trace the wrappers change nothing.
     """
-    from concurrent.futures import ThreadPoolExecutor
-    from multiprocessing.pool import ThreadPool
 
     start = threading.Thread.start
 
@@ -68,7 +67,7 @@ def _shares_memory(pool: object) -> bool:
     return all(kind.__name__ != "InterpreterPoolExecutor" for kind in type(pool).__mro__)
 
 
-def _run_in(span: "Span", work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def _run_in(span: Span, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     token = active.set(span)
     try:
         return work(*args, **kwargs)

@@ -1,20 +1,20 @@
 """Points opentelemetry-sdk at a Spanreel server."""
 
-from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
+
+lazy from opentelemetry import trace
+lazy from opentelemetry.sdk.resources import Resource
+lazy from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 
 from spanreel.model.errors import ConfigError
 from spanreel.sdk._transport import DEFAULT_RETRIES, DEFAULT_TIMEOUT, Transport
-
-if TYPE_CHECKING:
-    from opentelemetry.sdk.trace import TracerProvider
 
 # OpenTelemetry's defaults drop spans past a queue of 2,048 and attributes past 128, which one long
 # conversation exceeds when each message is a few attributes.
 _QUEUED_SPANS = 65_536
 _ITEMS_PER_SPAN = 10_000
 
-_joined: "WeakKeyDictionary[TracerProvider, set[tuple[str, str | None]]]" = WeakKeyDictionary()
+_joined: WeakKeyDictionary[TracerProvider, set[tuple[str, str | None]]] = WeakKeyDictionary()
 
 
 def setup_opentelemetry(
@@ -23,9 +23,9 @@ def setup_opentelemetry(
     api_key: str | None = None,
     project_id: str | None = None,
     service_name: str | None = None,
-    provider: "TracerProvider | None" = None,
+    provider: TracerProvider | None = None,
     timeout: float = DEFAULT_TIMEOUT,
-) -> "TracerProvider":
+) -> TracerProvider:
     """Has OpenTelemetry export its spans, redacted, to Spanreel, and returns the provider that does.
 
     It joins `provider` or the global one, whose other exporters stay. Only if there is none does it make one,
@@ -49,10 +49,7 @@ def setup_opentelemetry(
     return provider
 
 
-def _global_provider(service_name: str | None) -> "TracerProvider":
-    from opentelemetry import trace
-    from opentelemetry.sdk.resources import Resource
-    from opentelemetry.sdk.trace import SpanLimits, TracerProvider
+def _global_provider(service_name: str | None) -> TracerProvider:
 
     if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
         resource = Resource.create({"service.name": service_name} if service_name else {})

@@ -5,14 +5,12 @@ import traceback
 from collections.abc import Mapping
 from time import time_ns
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from spanreel.model import batch
 from spanreel.model.facts import Facts
 from spanreel.sdk import _context, _values
-
-if TYPE_CHECKING:
-    from spanreel.sdk._trace import Trace
+lazy from spanreel.sdk._trace import Trace
 
 _USAGE_KEYS = {
     "input_tokens": "gen_ai.usage.input_tokens",
@@ -60,7 +58,7 @@ class Span:
     )
 
     def __init__(
-        self, trace: "Trace", name: str, parent_span_id: str | None, attributes: dict[str, Any]
+        self, trace: Trace, name: str, parent_span_id: str | None, attributes: dict[str, Any]
     ) -> None:
         self.span_id = os.urandom(8).hex()
         self.parent_span_id = parent_span_id

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Mapping
 from types import TracebackType
 from typing import Any, Self
+lazy import asyncio
 
 from spanreel.model.batch import Artifact, Batch, Declaration
 from spanreel.model.conventions.faults import is_pause
@@ -134,7 +135,6 @@ class Trace:
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, stack: TracebackType | None
     ) -> None:
-        import asyncio
 
         self._leave(error)
         try:

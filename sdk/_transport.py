@@ -5,13 +5,11 @@ import json
 import os
 import time
 from functools import cached_property
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from spanreel.model.errors import ConfigError
+lazy import httpx2
 
-if TYPE_CHECKING:
-    import httpx2
+from spanreel.model.errors import ConfigError
 
 DEFAULT_URL = "http://127.0.0.1:8787"
 DEFAULT_TIMEOUT = 10.0
@@ -40,7 +38,6 @@ class Transport:
 
     def post(self, path: str, body: bytes, headers: dict[str, str]) -> bytes:
         """The body of a successful answer. Raises `NotDelivered`, whose message holds no secret."""
-        import httpx2
 
         if self._api_key:
             headers = {**headers, "Authorization": f"Bearer {self._api_key}"}
@@ -50,7 +47,7 @@ class Transport:
             pause = _FIRST_PAUSE * 2**attempt
             try:
                 answer, content = self._exchange(path, body, headers, deadline)
-            except (httpx2.InvalidURL, httpx2.UnsupportedProtocol, httpx2.LocalProtocolError, ValueError):
+            except httpx2.InvalidURL, httpx2.UnsupportedProtocol, httpx2.LocalProtocolError, ValueError:
                 # The library's own message would quote the URL or the key.
                 raise NotDelivered(
                     f"the URL or the API key is malformed. The URL should look like {DEFAULT_URL}"
@@ -77,9 +74,8 @@ class Transport:
 
     def _exchange(
         self, path: str, body: bytes, headers: dict[str, str], deadline: float
-    ) -> tuple["httpx2.Response", bytes]:
+    ) -> tuple[httpx2.Response, bytes]:
         """The library's timeout starts anew with each read, so an answer that trickles would never end."""
-        import httpx2
 
         url, left, pieces = self.base_url + path, max(deadline - time.monotonic(), 0.001), []
         with self._http.stream("POST", url, content=body, headers=headers, timeout=left) as answer:
@@ -90,8 +86,7 @@ class Transport:
         return answer, b"".join(pieces)
 
     @cached_property
-    def _http(self) -> "httpx2.Client":
-        import httpx2
+    def _http(self) -> httpx2.Client:
 
         # With no idle connection there is nothing to close, and nothing for a forked child to share.
         limits = httpx2.Limits(max_keepalive_connections=0)
@@ -115,5 +110,5 @@ def _is_loopback(host: str) -> bool:
 def _reason(content: bytes) -> str:
     try:
         return f": {json.loads(content)['error']['message']}".removesuffix(".")
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         return ""

@@ -10,6 +10,7 @@ from spanreel.model.errors import ConfigError, NotFound
 from spanreel.storage.control import ControlStore
 from spanreel.storage.duckdb.store import FILE_NAME, DuckDBStore
 from spanreel.storage.policies import LocalPolicies
+lazy from spanreel.storage.clickhouse.copy import copy_records
 
 
 def check_copy(data_dir: Path, exporter: StoreExporter | None) -> ClickHouseExporter:
@@ -22,7 +23,6 @@ def check_copy(data_dir: Path, exporter: StoreExporter | None) -> ClickHouseExpo
 
 def copy_store(data_dir: Path, exporter: ClickHouseExporter) -> Iterator[tuple[int, int]]:
     """Yields the records done and the total. The caller owns the folder. No record takes a pipeline again."""
-    from spanreel.storage.clickhouse.copy import copy_records
 
     with ExitStack() as stack:
         source = stack.enter_context(closing(DuckDBStore(data_dir)))

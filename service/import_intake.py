@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import groupby
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -28,8 +28,6 @@ from spanreel.service.import_tasks import (
     make_ready,
 )
 from spanreel.service.ingest import default_project
-
-T = TypeVar("T")
 
 _PIECE_BYTES = 2 * 2**20
 _LARGEST_PIECES = 4
@@ -183,7 +181,7 @@ def _is_large(piece: _Piece) -> bool:
 def _slice(batch: Batch, number: int, count: int) -> Batch:
     """The first slice takes every record that is neither span nor event."""
 
-    def share(records: list[T]) -> list[T]:
+    def share[T](records: list[T]) -> list[T]:
         return records[len(records) * number // count : len(records) * (number + 1) // count]
 
     return replace(Batch() if number else batch, spans=share(batch.spans), events=share(batch.events))

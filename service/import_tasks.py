@@ -72,7 +72,7 @@ class RunTally(Struct, gc=False):
     declared: bool = False
     copy_of: str | None = None
 
-    def add(self, later: "RunTally") -> None:
+    def add(self, later: RunTally) -> None:
         self.spans += later.spans
         self.events += later.events
         self.has_trace |= later.has_trace

@@ -85,7 +85,7 @@ class Import:
             )
         raise BadInput(f"The file holds no traces. Import {KINDS_OF_FILE}.")
 
-    def write(self) -> Generator[tuple[int, int], None, None]:
+    def write(self) -> Generator[tuple[int, int]]:
         """Yields the records done and the total. On failure or an early close, it takes its work back."""
         runs, total = self._intake.runs, self._spool.records
         keys = [key for key, run in runs.items() if run.has_trace]

@@ -4,11 +4,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 from spanreel.model.errors import TryAgain
-
-T = TypeVar("T")
 
 _PATIENCE_SECONDS = 8
 """Senders give up after ten, so a stalled disk is answered before then."""
@@ -16,13 +13,13 @@ _CLOSED = "The store is closed. Try again when the server is back."
 
 
 @dataclass(eq=False)
-class Ticket(Generic[T]):
+class Ticket[T]:
     items: tuple[T, ...]
     done: bool = False
     error: BaseException | None = None
 
 
-class GroupCommit(Generic[T]):
+class GroupCommit[T]:
     def __init__(self, commit: Callable[[list[T]], None]) -> None:
         self._commit = commit
         lock = threading.RLock()

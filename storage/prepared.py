@@ -46,7 +46,7 @@ class Prepared(Struct):
         """The table in `record_rows.SCHEMA`, whatever an engine has made of it."""
         return self.table
 
-    def without(self, keys: Collection[RunKey]) -> "Prepared":
+    def without(self, keys: Collection[RunKey]) -> Prepared:
         table = self.plain()
         owners = zip(table["project_id"].to_pylist(), table["run_id"].to_pylist(), strict=True)
         table = table.filter(pa.array([key not in keys for key in owners], pa.bool_()))

@@ -122,7 +122,7 @@ def to_table(batch: Batch, received_ns: int) -> tuple[pa.Table, dict[int, bytes]
     """One row for each record, in the batch's order, and the encoded origins that the rows refer to."""
     origins: dict[int, bytes] = {}
     columns = _span_columns(batch.spans, origins)
-    others = [*map(_event_row, batch.events, _origins_of(batch.events, origins))]
+    others = [*map(_event_row, batch.events, _origins_of(batch.events, origins), strict=True)]
     others += map(_other_row, replace(batch, spans=[], events=[]))
     for column, more in zip(columns, zip(*others, strict=True), strict=False):
         column += more
@@ -137,7 +137,7 @@ def table_of(rows: Sequence[tuple[Any, ...]], schema: pa.Schema) -> pa.Table:
 
 
 def _table(columns: Iterable[Any], schema: pa.Schema) -> pa.Table:
-    return pa.Table.from_arrays([*map(_array, columns, schema.types)], schema=schema)
+    return pa.Table.from_arrays([*map(_array, columns, schema.types, strict=True)], schema=schema)
 
 
 def _array(values: Any, kind: pa.DataType) -> pa.Array:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote, urlencode
 
 import msgspec
@@ -16,8 +16,6 @@ from spanreel.proto.json_text import parse_json
 from spanreel.webui.guard import backend
 from spanreel.webui.run_query import cursor_of
 
-T = TypeVar("T")
-
 
 @contextmanager
 def json_document() -> Iterator[Value]:
@@ -27,7 +25,7 @@ def json_document() -> Iterator[Value]:
         yield parse_json(body or b"{}", limits.max_nesting)
 
 
-def typed_body(shape: type[T]) -> T:
+def typed_body[T](shape: type[T]) -> T:
     with json_document() as document:
         try:
             return msgspec.convert(document, shape)

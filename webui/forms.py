@@ -1,14 +1,10 @@
 """Reads a form's fields, holding them to the same shapes as the API's bodies."""
 
-from typing import TypeVar
-
 import msgspec
 from flask import request
 
 from spanreel.model.errors import BadInput
 from spanreel.model.values import Value
-
-T = TypeVar("T")
 
 
 def lines(name: str) -> str:
@@ -16,7 +12,7 @@ def lines(name: str) -> str:
     return request.form.get(name, "").replace("\r\n", "\n")
 
 
-def typed(fields: dict[str, Value], shape: type[T]) -> T:
+def typed[T](fields: dict[str, Value], shape: type[T]) -> T:
     try:
         return msgspec.convert(fields, shape)
     except msgspec.ValidationError as error:

@@ -4,7 +4,6 @@ import hashlib
 import hmac
 import secrets
 from collections.abc import Callable
-from typing import TypeVar
 
 from flask import Flask, Response, current_app, g, request, session
 
@@ -12,8 +11,6 @@ from spanreel.collector.http_body import headers_of
 from spanreel.model.access import Caller, KeyScope
 from spanreel.model.errors import Forbidden
 from spanreel.service.backend import Backend
-
-View = TypeVar("View", bound=Callable[..., object])
 
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 MAX_FORM_MIB = 1
@@ -28,7 +25,7 @@ _HEADERS = {
 }
 
 
-def requires(*scopes: KeyScope) -> Callable[[View], View]:
+def requires[View: Callable[..., object]](*scopes: KeyScope) -> Callable[[View], View]:
     """Declares the scopes that a view needs. A view with no declaration is denied to everyone."""
 
     def declare(view: View) -> View:
@@ -38,7 +35,7 @@ def requires(*scopes: KeyScope) -> Callable[[View], View]:
     return declare
 
 
-def public(view: View) -> View:
+def public[View: Callable[..., object]](view: View) -> View:
     """Declares that a view needs no key."""
     view.__dict__["public"] = True
     return view

@@ -143,11 +143,11 @@ def _one_of(choices: tuple[str, ...]) -> Callable[[str], str]:
 
 
 def cursor_of(position: Position) -> str:
-    return base64.urlsafe_b64encode(msgspec.msgpack.encode(position)).decode().rstrip("=")
+    return base64.urlsafe_b64encode(msgspec.msgpack.encode(position), padded=False).decode()
 
 
 def _position(cursor: str) -> Position:
     try:
-        return msgspec.msgpack.decode(base64.urlsafe_b64decode(f"{cursor}=="), type=Position)
+        return msgspec.msgpack.decode(base64.urlsafe_b64decode(cursor), type=Position)
     except ValueError:
         raise ValueError("the one from a `Link` header") from None

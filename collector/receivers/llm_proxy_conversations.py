@@ -55,7 +55,7 @@ class Link(Struct, kw_only=True, eq=False):
     """The turn is not over."""
     ended_run: bool = False
     tool_calls: list[Part] = []
-    follows: "Link | None" = None
+    follows: Link | None = None
     """Kept only for a failed call, whose retry follows the same answer."""
     continued: bool = False
     has_double: bool = False
@@ -113,7 +113,7 @@ class Conversations:
             reopens=last is not None and last.ended_run and last.turn is link.turn,
         )
 
-    def _failed_attempt(self, call: ProxiedCall, keys: "_Keys") -> Link | None:
+    def _failed_attempt(self, call: ProxiedCall, keys: _Keys) -> Link | None:
         """The failed call that this one repeats byte for byte. Each has one retry."""
         start_ns = call.capture.start_ns
         attempts = [
@@ -126,7 +126,7 @@ class Conversations:
             attempt.continued = True
         return attempt
 
-    def _answer_before(self, call: ProxiedCall, keys: "_Keys", earlier: list[Message]) -> Link | None:
+    def _answer_before(self, call: ProxiedCall, keys: _Keys, earlier: list[Message]) -> Link | None:
         if response_id := call.request.previous_response_id:
             return _likeliest(self._by_key.get(keys.response(response_id), []), call)
         if conversation_id := call.request.conversation_id:
@@ -144,7 +144,7 @@ class Conversations:
                 return links[0]
         return None
 
-    def _remember_answer(self, link: Link, call: ProxiedCall, keys: "_Keys") -> None:
+    def _remember_answer(self, link: Link, call: ProxiedCall, keys: _Keys) -> None:
         request, response = call.request, call.response
         calls = response.choices[0].parts_of("tool_call") if response.choices else []
         link.awaits = response.paused or (bool(calls) and not request.forces_tool)

@@ -105,7 +105,7 @@ class GrpcServer:
             with turn.receiving(call.cancel):
                 try:
                     body = next(messages)
-                except (StopIteration, grpc.RpcError):
+                except StopIteration, grpc.RpcError:
                     raise BadInput(
                         "A request did not arrive: its sender gave up, or it is larger than "
                         f"{self._context.limits.max_request_bytes:,} bytes (limits.max_request_bytes)."

@@ -68,7 +68,7 @@ def parse_json(value: Value) -> Value:
         return value
     try:
         return _decode(value)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
 
 

@@ -27,7 +27,7 @@ _decode = msgspec.json.Decoder(list[_Message]).decode
 def _messages(text: Value) -> list[_Message]:
     try:
         return _decode(text)
-    except (ValueError, TypeError, RecursionError):
+    except ValueError, TypeError, RecursionError:
         return []
 
 

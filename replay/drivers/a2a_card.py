@@ -38,10 +38,10 @@ class _Scheme(Struct, rename="camel"):
     location: str | None = None
     older_location: str | None = field(default=None, name="in")
     name: str | None = None
-    api_key_security_scheme: "_Scheme | None" = None
+    api_key_security_scheme: _Scheme | None = None
 
     @property
-    def api_key(self) -> "_Scheme | None":
+    def api_key(self) -> _Scheme | None:
         return self.api_key_security_scheme or (self if self.type == "apiKey" else None)
 
 

@@ -53,7 +53,7 @@ _AFTER_NAME = re.compile(r" \((?:alias|children) ")
 class _Node:
     kind: str
     name: str
-    children: list["_Node"] = field(default_factory=list)
+    children: list[_Node] = field(default_factory=list)
 
 
 class UserSql:
@@ -93,7 +93,7 @@ class UserSql:
         with self._database.client() as client:
             try:
                 yield client
-            except (InternalError, NotSupportedError, ValueError, OverflowError):
+            except InternalError, NotSupportedError, ValueError, OverflowError:
                 raise BadInput("The answer holds a value that can't be shown. Wrap it in toString.") from None
             except DatabaseError as error:
                 if error.name in (None, "TOO_MANY_SIMULTANEOUS_QUERIES", "AUTHENTICATION_FAILED"):

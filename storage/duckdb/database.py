@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import duckdb
 
@@ -16,8 +16,6 @@ from spanreel.storage.duckdb.cursors import LIVE as LIVE
 from spanreel.storage.duckdb.cursors import Cursor as Cursor
 from spanreel.storage.duckdb.cursors import Cursors
 from spanreel.storage.folders import sync_folder
-
-T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -186,7 +184,7 @@ class Database:
         """Like `rows`, for a query that may be asked again if the file is swapped or reopened under it."""
         return self.read_with(lambda cursor: cursor.execute(text, parameters).fetchall())
 
-    def read_with(self, queries: Callable[[Cursor], T]) -> T:
+    def read_with[T](self, queries: Callable[[Cursor], T]) -> T:
         """Like `read`, for several queries that must all see one file."""
         try:
             with self.cursor() as cursor:
@@ -216,7 +214,7 @@ class Database:
         return int(used)
 
     @contextmanager
-    def copying(self, path: Path | None = None) -> Iterator["Copy"]:
+    def copying(self, path: Path | None = None) -> Iterator[Copy]:
         """A new, empty file with the same schema, attached as `fresh`. One at a time.
 
         Without a path it is meant to `replace` the live file, and is removed if it does not.

@@ -52,7 +52,7 @@ def prepare_packed(batch: Batch, smallest_bytes: int = _SMALLEST_BYTES) -> Prepa
         "type": pa.array([PACK] * len(firsts), pa.uint8()),
         "kind": pa.array([sum(sizes[first : first + count]) for first, count in cuts], pa.int64()),
         "flags": pa.array(counts, pa.int64()),
-        "pack": pa.array(map(_pack, map(texts.slice, firsts, counts)), pa.binary()),
+        "pack": pa.array(map(_pack, map(texts.slice, firsts, counts, strict=True)), pa.binary()),
     }
     slots = pa.concat_arrays([pa.arange(0, count) for count in counts])
     records = _with_attributes(table, pa.nulls(len(sizes), pa.string())).append_column("slot", slots)

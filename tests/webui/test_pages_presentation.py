@@ -65,9 +65,10 @@ def test_marking_adds_only_our_own_tags_and_loses_nothing(text, mark):
         (r'["caf\u00e9 \\u00e9 \u0022 \u202e"]', '[\n  "café \\\\u00e9 \\u0022 \\u202e"\n]'),
         ('{"cut": "of', '{"cut": "of'),
         ("[" * 100_000, "[" * 100_000),
+        ("[" * 33 + "]" * 33, "[" * 33 + "]" * 33),
         (["a", 1], '["a", 1]'),
     ],
-    ids=["digits", "escapes", "cut off", "deep", "short list"],
+    ids=["digits", "escapes", "cut off", "deep", "too deep to indent", "short list"],
 )
 def test_json_is_indented_without_being_changed(value, written):
     assert as_text(value) == written

@@ -49,7 +49,7 @@ def import_file() -> Response:
     def read(size: int) -> bytes:
         try:
             return body.read(size)
-        except (OSError, ClientDisconnected):
+        except OSError, ClientDisconnected:
             raise BadInput("The upload stalled or was cut off. Send the whole file again.") from None
 
     with ExitStack() as stack:

@@ -7,6 +7,7 @@ from flask import Blueprint, Response, current_app, request
 from spanreel.proto.openapi import Access, document
 from spanreel.webui.exchange import json_response
 from spanreel.webui.guard import backend, requires
+lazy from spanreel.webui.api_operations import OPERATIONS
 
 blueprint = Blueprint("openapi", __name__)
 
@@ -14,8 +15,6 @@ blueprint = Blueprint("openapi", __name__)
 @blueprint.get("/openapi.json")
 @requires()
 def describe() -> Response:
-    # The table takes a while to make, and few servers are ever asked for it.
-    from spanreel.webui.api_operations import OPERATIONS
 
     return json_response(document(OPERATIONS, _served(), version("spanreel"), request.script_root))
 
