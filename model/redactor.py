@@ -26,6 +26,7 @@ from spanreel.model.secrets import (
     sensitive,
     words_of,
 )
+from spanreel.model.streams import rewrite_streams
 from spanreel.model.values import Value, from_bytes, unwrap
 
 _RECORD_IDS = frozenset(("run_id", "id", "parent_id", "span_id", "copy_of"))
@@ -94,7 +95,7 @@ class Redactor:
         self._identity_names = re.compile("|".join([_IDENTITY_NAMES, *(f"{part}$" for part in last_parts)]))
 
     def text(self, text: str) -> str:
-        return _Pass(self).masked(text, "") if self.finder.suspects([text]) else text
+        return _Pass(self).text(text)
 
     def value(self, value: Value) -> Value:
         """The value itself if it is clean, else a redacted copy."""
@@ -115,6 +116,10 @@ class Redactor:
         `inspect` sees each record that may hold a secret or matches the hint, before it is redacted. It may
         change the record, and returns its session and person ids.
         """
+        work = _Pass(self)
+        for span in batch.spans:
+            if len(span.events) > 1:
+                rewrite_streams(span.events, work.text)
         records: list[Record] = []
         rows: list[Any] = []
         for name in batch.__struct_fields__:
@@ -126,9 +131,7 @@ class Redactor:
         shared = list(dict(zip(map(id, parts), parts, strict=True)).values())
         hits = self.finder.suspects(rows + shared)
         if not hits:
-            return Counter()
-
-        work = _Pass(self)
+            return work.counts
 
         def identities(record: Record) -> Identities | None:
             stored = {
@@ -171,15 +174,18 @@ class _Pass:
     def __init__(self, redactor: Redactor) -> None:
         self._redactor = redactor
         self._finder = redactor.finder
-        self._counts: Counter[str] = Counter()
+        self.counts: Counter[str] = Counter()
         self._texts: list[tuple[Put, str, str, Identities | None]] = []
         self._ids: list[tuple[Put, str]] = []
         self._objects: list[dict[str, Value]] = []
         self.identity = cache(redactor.identity)
         self._effort = Effort()
 
+    def text(self, text: str) -> str:
+        return self.masked(text, "") if self._finder.suspects([text]) else text
+
     def masked(self, text: str, name: str, identities: Identities | None = None) -> str:
-        masked = self._finder.mask(_bytes(text), name, self._counts, self._effort, identities)
+        masked = self._finder.mask(_bytes(text), name, self.counts, self._effort, identities)
         return masked.decode(errors="surrogatepass")
 
     def add_fields(self, struct: Struct, identities: Identities | None) -> None:
@@ -210,7 +216,7 @@ class _Pass:
             if isinstance(value, dict) and isinstance(data := unwrap(value), bytes):
                 if secret and self._is_secret(secret, data):
                     put(from_bytes(marker(SENSITIVE_KEY).encode()))
-                elif (masked := self._finder.mask(data, name, self._counts, self._effort)) != data:
+                elif (masked := self._finder.mask(data, name, self.counts, self._effort)) != data:
                     put(from_bytes(masked))
             elif isinstance(value, dict):
                 put(members := dict(value))
@@ -238,7 +244,7 @@ class _Pass:
         if identities and (stored := identities.at(name, data)):
             if stored != data:
                 put(stored.decode())
-                self._counts["identity"] += 1
+                self.counts["identity"] += 1
         elif secret and self._is_secret(secret, data):
             put(marker(SENSITIVE_KEY))
         elif isinstance(value, str):
@@ -246,7 +252,7 @@ class _Pass:
 
     def _is_secret(self, secret: Name, data: bytes) -> bool:
         found = secret.check(data) and not self._finder.allows(data)
-        self._counts[SENSITIVE_KEY] += found
+        self.counts[SENSITIVE_KEY] += found
         return found
 
     def finish(self) -> Counter[str]:
@@ -259,12 +265,12 @@ class _Pass:
         for put, text in self._ids:
             if text in suspect and (stored := self.identity(text)) != text:
                 put(stored)
-                self._counts["identity"] += 1
+                self.counts["identity"] += 1
         if suspect_keys := suspect & keys:
             for members in self._objects:
                 if not suspect_keys.isdisjoint(members):
                     self._rename(members, suspect_keys)
-        return +self._counts
+        return +self.counts
 
     def _rename(self, members: dict[str, Value], suspect: set[str]) -> None:
         """Masks keys, and numbers those that would otherwise become one."""

@@ -15,7 +15,7 @@ from spanreel.model.errors import ConfigError
 from spanreel.model.escapes import Uncoloured, Unescaped
 from spanreel.model.named_secrets import FORMS, named_secrets
 from spanreel.model.secret_scan import SecretScan, compile_pattern, re2_options
-from spanreel.model.secrets import NAME_LENGTH, SENSITIVE_KEY, Rule, marker, words_of
+from spanreel.model.secrets import NAME_LENGTH, SENSITIVE_KEY, Rule, from_base64, marker, words_of
 
 HASH_PREFIX = "hashed_"
 HASH = f"{HASH_PREFIX}[0-9a-f]{{32}}"
@@ -141,7 +141,9 @@ class SecretFinder:
         effort.spend()
         matching = sorted(self._which.Match(text) or ())
         is_json = _is_json(text)
-        found = [] if is_json else [*self._shaped(text, name, matching), *self._own_matches(text)]
+        found = (
+            [] if is_json else [*self._shaped(text, name, matching, level, effort), *self._own_matches(text)]
+        )
         for index in matching:
             if index >= len(self._rules):
                 named = named_secrets(text, self._pattern(index), is_json, self._keep, effort)
@@ -166,7 +168,9 @@ class SecretFinder:
             self._compiled[index] = re2.compile(self._plain[index], re2_options(binary=True))
         return self._compiled[index]
 
-    def _shaped(self, text: bytes, name: str, matching: list[int]) -> Iterator[Finding]:
+    def _shaped(
+        self, text: bytes, name: str, matching: list[int], level: int, effort: Effort
+    ) -> Iterator[Finding]:
         for index in matching:
             if index >= len(self._rules):
                 return
@@ -176,8 +180,14 @@ class SecretFinder:
                 value = text[start:position]
                 if rule.numeric and value.isdigit() and _is_a_number(text, start, name):
                     continue
+                if rule.base64 and not self._holds_secret(from_base64(value), level + 1, effort):
+                    continue
                 if rule.check is None or rule.check(value):
                     yield Finding(start, position, rule.name)
+
+    def _holds_secret(self, text: bytes, level: int, effort: Effort) -> bool:
+        suspect = self.suspects([text.decode(errors="replace")])
+        return bool(suspect and _merged(self._find(text, "", None, level, effort)))
 
     def _own_matches(self, text: bytes, *, quoting: bool = False) -> Iterator[Finding]:
         for rule, pattern in self._own.items():

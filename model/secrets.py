@@ -35,6 +35,8 @@ class Rule(Struct, frozen=True):
     """Its unbroken digits could as well be an id, so the words before them decide."""
     hint: str = ""
     """Stands for the rule in the scan of a batch, where the pattern would match too often or too slowly."""
+    base64: bool = False
+    """It is a secret only if the text that it encodes holds one."""
 
 
 _PLACEHOLDER = re.compile(
@@ -85,9 +87,14 @@ def _is_key_body(value: bytes) -> bool:
     )
 
 
+def from_base64(value: bytes) -> bytes:
+    """In either alphabet, wrapped or not, and cut off anywhere."""
+    digits = value.translate(bytes.maketrans(b"-_", b"+/"), b"=\r\n ")
+    return base64.b64decode(digits + b"A" * (-len(digits) % 4)).rstrip(b"\0")
+
+
 def _is_user_and_password(value: bytes) -> bool:
-    decoded = base64.b64decode(value.rstrip(b"=") + b"A" * (-len(value.rstrip(b"=")) % 4)).rstrip(b"\0")
-    return bool(re.fullmatch(rb"[ -9;-~]*:[^\0-\x1f]*", decoded))
+    return bool(re.fullmatch(rb"[ -9;-~]*:[^\0-\x1f]*", from_base64(value)))
 
 
 def _is_card(value: bytes) -> bool:
@@ -112,6 +119,11 @@ _OPTIONS = r"(?: [\w./:=@-]+)*?"
 _ARGUMENT = r"""['"]?([^\s'"\\-][^\s'"\\]*)"""
 _PEM = "[A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
 _ISSUER = r"(?:4\d\d\d|5[1-5]\d\d|2[2-7]\d\d|35[2-8]\d|6011|6[25]\d\d|64[4-9]\d)"
+_DIGIT64 = r"[\w+/-]"
+_TEXT64 = f"(?:77u/)?(?:[CDI-Za-f][AC-HQS-Xgi-nwyz0-3][ABEFIJMNQRUVYZcdghklopstwx014589]{_DIGIT64}){{5}}"
+"""Fifteen ASCII characters in base64, after a byte order mark at most. Few ids or images start like that."""
+_LINES64 = rf"(?:{_DIGIT64}{{4}}){{9,14}}\r?\n *(?:(?:{_DIGIT64}{{4}}){{15,19}}\r?\n *)*"
+"""The rest of its first line and all further full ones, if it is wrapped at 60 to 76 columns."""
 
 RULES = (
     Rule(
@@ -253,6 +265,13 @@ RULES = (
         "",
         "",
         _is_random,
+    ),
+    Rule(
+        "base64_secret",
+        f"{_TEXT64}(?:{_LINES64})?{_DIGIT64}*={{0,2}}",
+        before="[^A-Za-z0-9+/]",
+        hint=f"[^A-Za-z0-9+/]{_TEXT64}",
+        base64=True,
     ),
 )
 

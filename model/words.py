@@ -4,6 +4,7 @@ import re
 
 from spanreel.model.batch import Span
 from spanreel.model.calls import Reports
+from spanreel.model.conventions.reasoning import answer_parts
 from spanreel.model.facts import Facts, Prompt, Reply
 from spanreel.model.run import Run
 from spanreel.model.tree import Nearest, ancestors, end_of, has_failed
@@ -193,8 +194,9 @@ def _answers(span: Span) -> bool:
 
 
 def _set_response(run: Run, reply: Reply, span_id: str | None) -> None:
-    run.response_text = "".join(reply.parts)
-    run.response_parts = reply.parts if len(reply.parts) > 1 else []
+    parts = answer_parts(reply.parts) or reply.parts
+    run.response_text = "".join(parts)
+    run.response_parts = parts if len(parts) > 1 else []
     wording = run.wording
     wording.response_span_id, wording.response_flaw, wording.rival_responses = (
         span_id,

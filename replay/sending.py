@@ -20,6 +20,7 @@ from spanreel.collector import registry
 from spanreel.collector.config import ReplaySettings
 from spanreel.collector.failure import unexpected
 from spanreel.collector.yaml_file import convert
+from spanreel.model.conventions.reasoning import answer_parts, without_reasoning
 from spanreel.model.errors import ConfigError
 from spanreel.model.redactor import Redactor
 from spanreel.model.replay import Agent, Attempt, Stop
@@ -182,7 +183,7 @@ class Sender:
     def _redacted_json(self, reply: Reply, target: Registration) -> str:
         if reply.document is None:
             return ""
-        text = msgspec.json.encode(self._redactor.value(reply.document)).decode()
+        text = msgspec.json.encode(self._redactor.value(without_reasoning(reply.document))).decode()
         as_written = target.credential and msgspec.json.encode(target.credential).decode()[1:-1]
         return base64.b64encode(_without(text, as_written).encode()).decode()
 
@@ -203,7 +204,7 @@ def _reply(agent: Agent, channel: HttpChannel, text: str, conversation: Any) -> 
         raise SendFailed(
             "protocol_error", "The driver replied without delivering the message. Mend the driver."
         )
-    texts = msgspec.convert(reply.texts, list[str])
+    texts = answer_parts(msgspec.convert(reply.texts, list[str]))
     # What can't be written as JSON fails here, as the driver's fault, so that the outcome is still stored.
     msgspec.json.encode([texts, reply.document])
     if not any(texts):

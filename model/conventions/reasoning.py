@@ -10,6 +10,7 @@ import msgspec
 
 from spanreel.model.batch import Event, LooseEvent, Span
 from spanreel.model.conventions.convention import parse_json
+from spanreel.model.streams import rewrite_streams
 from spanreel.model.values import Attributes, Value
 
 DROPPED = "[REDACTED:reasoning]"
@@ -57,6 +58,7 @@ REASONING_HINT = "|".join(
         rf"(?:{'|'.join(_MESSAGE_FIELDS)}){_IS}{_WORDS}",
         rf"thought{_IS}[Tt]rue",
         rf"{_CLASSES}\(",
+        r"(?:<|u003[cC])think(?:>|\\+u003[eE])",
     )
 )
 """Finds what may be hidden reasoning in a record's JSON, however often it was escaped. RE2 accepts it."""
@@ -77,6 +79,10 @@ _TOKEN = re.compile(
     r"|(?P<word>\w++)(?P<sign>[=(])?|(?P<open>[\[{(])|(?P<close>[]})])",
     re.DOTALL,
 )
+_INLINE = re.compile(r"(?s)\s*+<think>(.*?)(?:</think>\s*+|\Z)")
+"""Open models write their reasoning before the answer, and many servers leave it there."""
+_SHORTEST_INLINE = 16
+"""Less is an empty block, or a pattern in code that looks for one."""
 _MAX_ESCAPING = 8
 _MAX_DEPTH = 1000
 """Deeper brackets count as part of the one around them, which bounds memory and drops no less."""
@@ -85,11 +91,25 @@ _MAX_DEPTH = 1000
 def drop_reasoning(record: Span | LooseEvent) -> None:
     events: list[Event] = record.events if isinstance(record, Span) else [record.event]
     if isinstance(record, Span):
+        rewrite_streams(events, _drop_inline)
         _drop_from_attributes(record.attributes)
         record.status_message = _drop_from_text(record.status_message)
     for event in events:
         _drop_from_attributes(event.attributes)
-        event.body = _drop_from_value(event.body)
+        event.body = without_reasoning(event.body)
+
+
+def answer_parts(parts: list[str]) -> list[str]:
+    """A reply's text parts without the reasoning that opens the first."""
+    inline = _INLINE.match(parts[0]) if parts else None
+    return [*filter(None, [parts[0][inline.end() :]]), *parts[1:]] if inline else parts
+
+
+def _drop_inline(text: str) -> str:
+    inline = _INLINE.match(text)
+    if not inline or len(inline[1].strip()) < _SHORTEST_INLINE or inline[1].startswith(DROPPED):
+        return text
+    return f"{text[: inline.start(1)]}{DROPPED}{text[inline.end(1) :]}"
 
 
 def _drop_from_attributes(attributes: Attributes) -> None:
@@ -106,10 +126,10 @@ def _drop_from_attributes(attributes: Attributes) -> None:
         if is_text and (prefix in parts or _FLAT_KEY.search(key[:400])):
             attributes[key] = DROPPED
         else:
-            attributes[key] = _drop_from_value(value)
+            attributes[key] = without_reasoning(value)
 
 
-def _drop_from_value(value: Value) -> Value:
+def without_reasoning(value: Value) -> Value:
     if isinstance(value, str):
         return _drop_from_text(value)
     if not isinstance(value, list | dict):
@@ -134,7 +154,7 @@ class _Bracket:
 def _drop_from_text(text: str, escaping: int = 0) -> str:
     if not _HINT.search(text):
         return text
-    pieces, at = [], 0
+    text, pieces, at = _drop_inline(text), [], 0
     for start, end, hidden in _scan(text):
         literal = text[start:end]
         if hidden:

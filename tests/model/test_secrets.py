@@ -2,6 +2,9 @@
 
 import base64
 import json
+import random
+import re
+import textwrap
 
 import pytest
 
@@ -117,6 +120,7 @@ SHAPES = [
     ("basic_auth", "curl -s -u ann:", "hunter2", " https://example.com"),
     ("url_password", "postgres://ann:", "p@ss:w0rd", "@db.example.com:5432/shop"),
     ("url_password", "redis://:", "swordfish", "@cache"),
+    ("base64_secret", "echo ", base64.b64encode(b"DB_PASSWORD=swordfish\n").decode(), " | base64 -d"),
     ("url_signature", "https://example.com/f?a=1&sig=", body(30) + "%3D", "&b=2"),
 ]
 
@@ -319,3 +323,42 @@ def test_text_packed_with_sensitive_names_is_given_up_on_and_its_neighbours_are_
     assert flood == "[REDACTED:unreadable]"
     assert json.loads(table) == [person | {"password": MASK} for person in people]
     assert short == f"password={MASK}"
+
+
+BASE64_FORMS = {
+    "one line": lambda data: base64.b64encode(data).decode(),
+    "for a URL": lambda data: base64.urlsafe_b64encode(data, padded=False).decode(),
+    "wrapped": lambda data: base64.encodebytes(data).decode().strip(),
+    "in YAML": lambda data: "\r\n  ".join(textwrap.wrap(base64.b64encode(data).decode(), 60)),
+    "with a BOM": lambda data: base64.b64encode(b"\xef\xbb\xbf" + data).decode(),
+}
+
+
+@pytest.mark.parametrize("form", BASE64_FORMS)
+def test_base64_goes_only_if_its_text_holds_a_secret(form):
+    for number, (_, before, secret, after) in enumerate(SHAPES):
+        clean = f"# Settings of the shop?>~\n{'Größe=1 ' * number}\n"
+        kept, gone = (
+            f"file: {BASE64_FORMS[form](text.encode())} (sent)"
+            for text in (clean, clean + before + secret + after)
+        )
+        for encode in (str, json.dumps, repr):
+            assert redactor.text(encode(kept)) == encode(kept)
+            assert redactor.text(encode(gone)) == encode("file: [REDACTED:base64_secret] (sent)")
+
+
+def test_images_and_encoded_ids_stay():
+    image = random.Random(1).randbytes(1_000_000)
+    ids = [base64.b64encode(b"012:Organization%d" % number).decode() for number in range(3000)]
+    for text in (json.dumps(ids), *(form(image) for form in BASE64_FORMS.values())):
+        assert redactor.text(text) == text
+
+
+@pytest.mark.parametrize("case", NAMED)
+def test_a_named_secret_goes_however_its_line_is_coloured(case):
+    pick, secret = random.Random(case), re.search("(?s)«(.*)»", case)[1]
+    tokens = re.findall(r"(?s)«.*»|\\.|[\w-]+|.", case)
+    for _ in range(10):
+        coloured = "".join(f"\x1b[32m{each}\x1b[0m" if pick.random() < 0.4 else each for each in tokens)
+        masked = re.sub(r"\x1b\[\d+m", "", redactor.text(coloured.replace("«", "").replace("»", "")))
+        assert masked == case.replace(f"«{secret}»", MASK), coloured

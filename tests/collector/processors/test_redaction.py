@@ -16,6 +16,7 @@ from spanreel.model.conventions.reader import FactReader
 from spanreel.model.errors import ConfigError
 from spanreel.model.settings import ConventionSettings
 from tests.model.captured import CAPTURES, captured
+from tests.model.traces import chat, run_of
 
 ANN, BOB = "ann@example.com", "bob@example.com"
 KEY = "ghp" + "_" + "aB3d" * 9
@@ -171,3 +172,11 @@ def test_a_secret_reaches_neither_the_api_nor_the_disk(serve):
     written = b"".join(path.read_bytes() for path in server.data_dir.rglob("*") if path.is_file())
     assert b"REDACTED:github_token" in written
     assert KEY.encode() not in written and ANN.encode() not in written
+
+
+@pytest.mark.parametrize("keep", [False, True])
+def test_a_runs_response_is_what_follows_inline_reasoning(tmp_path, keep):
+    call = chat("c", None, said=["Hi"], answer="<think>A private thought, at length.</think>\n\nHello")
+    [record] = stored(started(tmp_path, keep_reasoning=keep), call)
+    assert (b"private" in msgspec.json.encode(record)) == keep
+    assert run_of(record).response == ["Hello"]

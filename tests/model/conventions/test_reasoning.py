@@ -37,6 +37,8 @@ SHAPES = {
     "chat chunk": lambda t: {"choices": [{"delta": {"reasoning": t}}]},
     "openrouter": lambda t: {"reasoning_details": [{"format": "x", "text": t}]},
     "ollama": lambda t: {"thinking": t, "role": "assistant", "content": "Kept"},
+    "inline": lambda t: {"role": "assistant", "content": f"\n<think>{t}</think>\n\nKept"},
+    "inline, cut off": lambda t: {"content": f"<think>{t}"},
     "gemini": lambda t: {"parts": [{"text": t, "thought": True}, {"text": "Kept"}]},
     "bedrock": lambda t: [{"reasoningContent": {"reasoningText": {"text": t}}}, {"text": "Kept"}],
     "pydantic": lambda t: {"content": t, "part_kind": "thinking"},
@@ -144,3 +146,15 @@ def test_an_applications_own_fields_stay(arguments):
 )
 def test_counts_settings_and_prose_are_no_hit(attributes):
     assert not is_hit(span("s", attributes=attributes))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<think>\n\n</think>\n\nHello",
+        "Why does it print <think> before every answer that it gives?",
+        'answer = re.sub(r"<think>.*?</think>", "", reply)',
+    ],
+)
+def test_a_think_tag_that_holds_no_reasoning_stays(text):
+    assert dropped(text) == text

@@ -53,3 +53,13 @@ def test_only_a_finished_text_is_a_reply(project, target, answer, outcome, reply
     attempt = project.register(f"{target.url}/d/chat/completions?api-version=1", driver="openai_chat").drive()
     assert (attempt["outcome"], attempt["reply"]) == (outcome, reply)
     assert target.posts[0].path == "/d/chat/completions?api-version=1"
+
+
+def test_reasoning_inside_the_content_is_neither_compared_nor_stored(project, target):
+    project.record().register(f"{target.url}/v1", driver="openai_chat")
+    target.on_post = lambda request: completion(content="<think>Hmm, let me look it up.</think>\n\nHi")
+
+    turn = project.replay()["turns"][0]
+
+    assert turn["replay_response"] == ["Hi"]
+    assert b"Hmm" not in base64.b64decode(turn["replay_reply_json"])
