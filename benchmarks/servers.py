@@ -17,7 +17,7 @@ import psutil
 import yaml
 
 SPANREEL = str(Path(sys.executable).with_name("spanreel"))
-PEERS = {"mlflow": ["mlflow==3.19.0"], "phoenix": ["arize-phoenix==20.26.1", "opentelemetry-sdk==1.45.*"]}
+PEERS = {"mlflow": ["mlflow==3.19.0"], "phoenix": ["arize-phoenix==23.7.0"]}
 
 
 @dataclass

@@ -15,5 +15,5 @@ jobs:
     # Debian, because the browser tests use its Chromium.
     container: python:3.15
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - run: bash .ci/run

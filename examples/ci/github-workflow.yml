@@ -7,8 +7,8 @@ jobs:
   replay:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.15"
       - name: Install Spanreel and the agent
@@ -19,7 +19,7 @@ jobs:
           curl --fail --silent --retry 30 --retry-delay 1 --retry-connrefused \
             http://127.0.0.1:9999/.well-known/agent-card.json
       - run: ci/replay.sh http://127.0.0.1:9999 ci/sessions replay.xml
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: replay
