@@ -11,7 +11,8 @@ from benchmarks.traffic import Shape
 WARM_SPANS = 20_480
 
 
-def rate(server: servers.Server, interface: str, shape: Shape, spans: int, count: int = 4) -> float:
+def rate(server: servers.Server, interface: str, shape: Shape, spans: int, count: int = 8) -> float:
+    """Four senders would leave the cores idle for a twentieth of the time."""
     prepared = list(bodies.BODIES[interface](shape, spans))
     return senders.spans_per_second(server, interface, prepared, spans, count)
 
@@ -24,7 +25,7 @@ def warm(server: servers.Server) -> None:
 
 
 def interfaces() -> None:
-    heading("Ingest by interface: 2 KB spans, requests of 512, 4 senders")
+    heading("Ingest by interface: 2 KB spans, requests of 512, 8 senders")
     with servers.spanreel() as server:
         row("Start", server.start_seconds, "s")
         time.sleep(2)

@@ -52,6 +52,8 @@ _PROGRAM = (
     "import gc, sys; gc.disable(); sys.path[:] = sys.argv[1:]; "
     "from spanreel.collector.worker import main; main()"
 )
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+"""They save a worker 3% of its time. glibc reads this only as a process starts."""
 _NOTHING = pickle.dumps(bool)
 
 
@@ -61,7 +63,10 @@ class _Worker:
         with theirs:
             # In a process group of its own, Ctrl-C reaches only the server, which then drains with its help.
             self._process = subprocess.Popen(
-                [sys.executable, "-c", _PROGRAM, *sys.path], stdin=theirs.fileno(), process_group=0
+                [sys.executable, "-c", _PROGRAM, *sys.path],
+                stdin=theirs.fileno(),
+                env=_HUGE_PAGES | dict(os.environ),
+                process_group=0,
             )
         self._recipe = recipe
 

@@ -32,7 +32,7 @@ Signal = Literal["traces", "logs", "metrics"]
 
 _DEFAULT_LIMITS = Limits()
 _POINT_KINDS = ("gauge", "sum", "histogram", "exponential_histogram", "summary")
-_TOP_LEVEL_KEYS: dict[Signal, tuple[str, ...]] = {
+TOP_LEVEL_KEYS: dict[Signal, tuple[str, ...]] = {
     "traces": ("resourceSpans", "resource_spans", "batches"),
     "logs": ("resourceLogs", "resource_logs"),
     "metrics": ("resourceMetrics", "resource_metrics"),
@@ -83,7 +83,7 @@ def count_metric_points(body: bytes, encoding: Encoding, *, limits: Limits = _DE
 def signals_of(document: Value) -> list[Signal]:
     """What a parsed JSON document holds. Empty when it is not OTLP."""
     keys = document.keys() if isinstance(document, dict) else set()
-    return [signal for signal, names in _TOP_LEVEL_KEYS.items() if not keys.isdisjoint(names)]
+    return [signal for signal, names in TOP_LEVEL_KEYS.items() if not keys.isdisjoint(names)]
 
 
 def decode_traces_document(
@@ -133,7 +133,7 @@ def _with_notice(decoded: Decoded, reader: JsonReader | ProtobufReader, signal: 
     expected = request.resource_spans if signal == "traces" else request.resource_logs
     if not expected and (reader.has_unknown_fields or any(astuple(request))):
         return decoded._replace(
-            message=f"Nothing was kept: the body has no `{_TOP_LEVEL_KEYS[signal][0]}`. Send OTLP spans to "
+            message=f"Nothing was kept: the body has no `{TOP_LEVEL_KEYS[signal][0]}`. Send OTLP spans to "
             "/v1/traces, OTLP logs to /v1/logs, and trace.v1 to /api/v1/traces on the web port."
         )
     return decoded

@@ -44,6 +44,8 @@ class Document(Struct, gc=False):
     """Where each text starts."""
     texts: list[bytes]
     size: int
+    signals: list[otlp.Signal] = []
+    """Those of an OTLP object, if cutting it out has shown them."""
 
     @property
     def place(self) -> str:
@@ -88,7 +90,7 @@ class DocumentReader:
         # OTLP's decoder reads text much faster than what has been parsed.
         content = self._parsed(text, line) if document.form == "other" else text
         with at(f"Line {line}, counting items from there" if document.form == "cut otlp" else f"Line {line}"):
-            yield from self._decoded(content)
+            yield from self._otlp(content, document.signals) if document.signals else self._decoded(content)
 
     def _parsed_lines(self, document: Document) -> Iterator[Any]:
         """Many at a time, which is quicker. Only if that fails does it matter which line is at fault."""

@@ -29,15 +29,12 @@ _HEAD_BYTES = 512
 _UNREAD_FORMATS = {b"PK\x03\x04": "a ZIP archive", b"\x28\xb5\x2f\xfd": "compressed with zstd"}
 
 
-class _Heading(TypedDict, total=False):
-    """What tells whether an object is a line of a trace.v1 run, and of which."""
-
-    record_type: str | None
-    trace_id: str | None
-    id: str | None
-
-
-_heading = msgspec.json.Decoder(_Heading).decode
+_HEADING: Any = {
+    **dict.fromkeys(("record_type", "trace_id", "id"), str | None),
+    **{key: msgspec.Raw for keys in otlp.TOP_LEVEL_KEYS.values() for key in keys},
+}
+"""What tells whether an object is a line of a trace.v1 run, and of which, or which signals of OTLP it has."""
+_heading = msgspec.json.Decoder(TypedDict("Heading", _HEADING, total=False)).decode  # type: ignore[operator]
 
 
 class _Text(NamedTuple):
@@ -98,7 +95,9 @@ class TraceFile:
             if form == "lines":
                 yield from self._runs(member, texts)
             else:
-                yield from (Document(member, form, [line], [text], len(text)) for line, text, _, _ in texts)
+                for line, text, _, heading in texts:
+                    signals = otlp.signals_of(heading) if form == "otlp" else []
+                    yield Document(member, form, [line], [text], len(text), signals)
 
     def _runs(self, member: str, texts: Iterator[_Text]) -> Iterator[Document]:
         number_of = run_numbering()
