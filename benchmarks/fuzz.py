@@ -1,6 +1,7 @@
 """Fuzzes the decoders and the redactor, guided by coverage: `python -m benchmarks.fuzz TARGET [SECONDS]`.
 
-It needs `pip install atheris`. An input that breaks a promise is saved as `crash-…` in the current folder.
+It needs an atheris that runs on Python 3.15, which 3.1 does not. An input that breaks a promise is saved as
+`crash-…` in the current folder.
 """
 
 import json
