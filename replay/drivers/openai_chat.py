@@ -12,6 +12,7 @@ from spanreel.replay.driver import Channel, Driver, HeaderName, Reply, SendFaile
 
 _PATH = "chat/completions"
 _OWN_PARAMETERS = ("messages", "model", "stream", "n")
+_REASONING = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
 _WANTS_TOOLS = "asks its caller to run a tool. Register an endpoint that runs its own"
 _UNFINISHED = {
     "length": "was cut off at the token limit. Raise that limit",
@@ -69,6 +70,7 @@ class OpenAIChatDriver(Driver):
             headers=channel.credential_headers(config.credential_header),
         )
         choice = read_as(_Completion, document, "a chat completion").choices[0]
+        _drop_reasoning(document)
         ending = "tool_calls" if choice.message.tool_calls else choice.finish_reason
         if ending in _UNFINISHED:
             raise SendFailed("reply_incomplete", f"The reply {_UNFINISHED[ending]}.", document=document)
@@ -76,3 +78,13 @@ class OpenAIChatDriver(Driver):
         parts = [_Part(text=content)] if isinstance(content, str) else content
         texts = [part.text for part in parts if part.type == "text" and part.text is not None]
         return Reply(texts, document, [*messages, {"role": "assistant", "content": "".join(texts)}])
+
+
+def _drop_reasoning(completion: Value) -> None:
+    """These fields go whatever they hold. The scan that every reply gets knows only the usual shapes."""
+    for choice in completion["choices"]:
+        message = choice["message"] = {k: v for k, v in choice["message"].items() if k not in _REASONING}
+        if isinstance(message.get("content"), list):
+            message["content"] = [
+                p for p in message["content"] if p.get("type") not in ("thinking", "reasoning")
+            ]

@@ -63,3 +63,21 @@ def test_reasoning_inside_the_content_is_neither_compared_nor_stored(project, ta
 
     assert turn["replay_response"] == ["Hi"]
     assert b"Hmm" not in base64.b64decode(turn["replay_reply_json"])
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"reasoning": {"text": "Hmm"}},
+        {"reasoning": ["Hmm"]},
+        {"reasoning_details": [{"type": "own", "note": "Hmm"}]},
+        {"content": [{"type": "reasoning", "value": "Hmm"}, {"type": "text", "text": "Hi"}]},
+    ],
+)
+def test_reasoning_of_any_shape_is_not_stored(project, target, message):
+    project.record().register(f"{target.url}/v1", driver="openai_chat")
+    target.on_post = lambda request: completion(**{"content": "Hi"} | message)
+
+    raw = base64.b64decode(project.replay()["turns"][0]["replay_reply_json"])
+
+    assert b"Hi" in raw and b"Hmm" not in raw
